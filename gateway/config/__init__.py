@@ -1,0 +1,1 @@
+"""The configuration file: its schema, and loading it with located errors."""

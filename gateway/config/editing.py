@@ -1,0 +1,50 @@
+"""Changing the configuration file for the operator, keeping its comments, quotes and line ends."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.util import load_yaml_guess_indent
+
+from gateway.config.problems import SetupError
+
+_BOM = "\ufeff"
+
+
+def edited(path: Path, section: str, edit: Callable[[dict[str, Any]], None]) -> bytes:
+    """The file's content, with `edit` applied to one top-level mapping."""
+    try:
+        text = path.read_bytes().decode()
+        plain = text.removeprefix(_BOM).replace("\r\n", "\n")
+        yaml = YAML()
+        yaml.preserve_quotes, yaml.width = True, 4096
+        root, indent, offset = load_yaml_guess_indent(plain, yaml=yaml)
+    except (OSError, UnicodeError, YAMLError) as error:
+        raise SetupError(f"Cannot edit {path}: {error}. Save it as UTF-8, or make the change by hand.") from None
+    mapping_indent = next((len(line) - len(line.lstrip()) for line in plain.split("\n") if _is_nested(line)), 2)
+    yaml.indent(
+        mapping=mapping_indent, sequence=indent if offset is not None else 4, offset=2 if offset is None else offset
+    )
+    # A file of comments alone has no tree for them to hang on.
+    kept, root = ("", root) if root is not None else (plain, CommentedMap())
+    if not root.get(section):
+        root[section] = CommentedMap()
+    edit(root[section])
+    output = io.StringIO()
+    yaml.dump(root, output)
+    written = kept + output.getvalue()
+    return (_BOM * text.startswith(_BOM) + (written.replace("\n", "\r\n") if "\r\n" in text else written)).encode()
+
+
+def on_one_line(entry: dict[str, Any]) -> CommentedMap:
+    mapping = CommentedMap(entry)
+    mapping.fa.set_flow_style()
+    return mapping
+
+
+def _is_nested(line: str) -> bool:
+    return line.startswith(" ") and line.strip()[:1] not in ("", "#", "-")

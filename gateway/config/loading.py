@@ -1,0 +1,134 @@
+"""From a file to a checked configuration, or to every error in it at once."""
+
+import hashlib
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from gateway.config.document import Document, read_document
+from gateway.config.explain import explain
+from gateway.config.problems import Location, Problem, SetupError
+from gateway.config.references import check_references
+from gateway.config.schema import Config
+from gateway.config.secrets import Secrets, find_secrets
+from gateway.config.variables import Expander
+
+DEFAULT_PATH = Path("wicket.yaml")
+
+_EVERY_SECTION = ("servers", "callers", "audit")
+_ENVIRONMENT_OVERRIDES = {"listen": "WICKET_LISTEN", "state_dir": "WICKET_STATE_DIR"}
+# A key left empty usually means "nothing here yet". For these, the default would allow everything.
+_NEVER_EMPTY = ("allow", "servers")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A configuration, with what is known about the file that it came from."""
+
+    config: Config
+    path: Path
+    digest: str
+    secrets: Secrets
+    document: Document
+    # Variables without a value that this command does not need, and `serve` would.
+    unset: tuple[Problem, ...]
+
+    @property
+    def directory(self) -> Path:
+        return self.path.parent.resolve()
+
+    @property
+    def lock_path(self) -> Path:
+        return self.path.with_suffix(".lock")
+
+    def command(self, name: str) -> str:
+        """A command for the operator to run on this file."""
+        return f"wicket {name}" + ("" if self.path == DEFAULT_PATH else f" -c {shlex.quote(str(self.path))}")
+
+    def describe(self, problem: Problem) -> str:
+        return _describe(problem, self.path, self.document)
+
+
+def load(path: Path, *, credentials_for: tuple[str, ...] = _EVERY_SECTION) -> Setup:
+    """Variables in `servers`, `callers` and `audit` need a value only in the sections that the command uses."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise SetupError(
+            f"Cannot read {path}: {error.strerror}. Run `wicket init` to create it, or name another file with -c."
+        ) from None
+    return parse(content, path, credentials_for=credentials_for)
+
+
+def parse(content: bytes, path: Path, *, credentials_for: tuple[str, ...]) -> Setup:
+    document = read_document(content)
+    problems = document.problems
+    if document.data is not None and not isinstance(document.data, dict):
+        problems.append(Problem((), "the file must be a mapping, with keys such as `servers:`. See `wicket init`."))
+    if isinstance(document.data, dict):
+        directory = path.parent.resolve()
+        expander = Expander(directory)
+        data = expander.expand(_without_empty_keys(_with_host_block(document), (), problems))
+        data |= {key: os.environ[name] for key, name in _ENVIRONMENT_OVERRIDES.items() if os.environ.get(name)}
+        problems += [problem for problem in expander.problems if _is_needed(problem.location, data, credentials_for)]
+        problems += check_references(data)
+        try:
+            config = Config.model_validate(data, context={"directory": directory})
+        except ValidationError as error:
+            problems += explain(error, data)
+        if not problems:
+            digest = hashlib.sha256(content).hexdigest()[:12]
+            unset = tuple(
+                problem for problem in expander.problems if _is_needed(problem.location, data, _EVERY_SECTION)
+            )
+            return Setup(config, path, digest, find_secrets(config, expander.filled), document, unset)
+    problems = problems or [Problem((), "the file holds no settings. See `wicket init`.")]
+    problems.sort(key=lambda problem: problem.line or document.line_of(problem.location))
+    raise SetupError("\n".join(_describe(problem, path, document) for problem in problems))
+
+
+def _describe(problem: Problem, path: Path, document: Document) -> str:
+    where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem.location).lstrip(".")
+    line = problem.line or document.line_of(problem.location)
+    return f"{path}:{line}: {where}{': ' if where else ''}{problem.message}"
+
+
+def _with_host_block(document: Document) -> dict[str, Any]:
+    """Reads an `mcpServers:` block, pasted from a host's file, as servers."""
+    data: dict[str, Any] = dict(document.data)
+    pasted, servers = data.get("mcpServers"), data.get("servers") or {}
+    if isinstance(pasted, dict) and isinstance(servers, dict):
+        for name in pasted.keys() & servers.keys():
+            document.problems.append(Problem(("mcpServers", name), "it is under `servers` too. Keep one of the two."))
+        data["servers"] = data.pop("mcpServers") | servers
+        moved = {("servers", *at[1:]): line for at, line in document.lines.items() if at[:1] == ("mcpServers",)}
+        document.lines = moved | document.lines
+    return data
+
+
+def _without_empty_keys(value: Any, at: Location, problems: list[Problem]) -> Any:
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for key, item in value.items():
+        if item is not None:
+            kept[key] = _without_empty_keys(item, (*at, key), problems)
+        elif len(at) == 1 and at[0] in ("servers", "personas", "callers"):
+            kept[key] = {}
+        elif at and key in _NEVER_EMPTY:
+            problems.append(Problem((*at, key), "this is empty. Write [] for none, or remove the key for all."))
+        elif at[-1:] == ("env",):
+            kept[key] = ""
+    return kept
+
+
+def _is_needed(at: Location, data: dict[str, Any], credentials_for: tuple[str, ...]) -> bool:
+    if at[0] == "servers" and len(at) > 2 and at[2] in ("command", "args", "env", "url", "headers"):
+        server = data["servers"][at[1]]
+        off = str(server.get("enabled")).lower() == "false" or str(server.get("disabled")).lower() == "true"
+        return "servers" in credentials_for and not off
+    return at[0] in credentials_for or at[0] not in ("callers", "audit")

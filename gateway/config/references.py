@@ -1,0 +1,41 @@
+"""Checks between sections. They read the plain data, so that they are reported together with the schema's errors."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+from gateway.config.problems import Problem, choose_from
+
+
+def check_references(data: dict[str, Any]) -> Iterator[Problem]:
+    servers, personas, callers = (_entries(data, section) for section in ("servers", "personas", "callers"))
+    for name, persona in personas.items():
+        named = persona.get("servers")
+        for index, server in enumerate(named if isinstance(named, list) else [named]):
+            if isinstance(server, str) and server not in servers:
+                message = f"there is no server {server!r}. {choose_from(server, servers)}"
+                yield Problem(("personas", name, "servers", index), message)
+
+    holders: dict[str, str] = {}
+    for name, caller in callers.items():
+        persona_name = caller.get("persona")
+        if isinstance(persona_name, str) and persona_name not in personas:
+            message = f"there is no persona {persona_name!r}. {choose_from(persona_name, personas)}"
+            yield Problem(("callers", name, "persona"), message)
+        key = caller.get("key")
+        digest = hashlib.sha256(key.encode()).hexdigest() if isinstance(key, str) else caller.get("key_sha256")
+        if isinstance(digest, str) and (first := holders.setdefault(digest.lower(), name)) != name:
+            yield Problem(("callers", name), f"it has the same key as {first!r}. Give each caller their own.")
+
+    owners: dict[str, str] = {}
+    for name, server in servers.items():
+        prefix = server.get("prefix", name)
+        if isinstance(prefix, str) and prefix and (first := owners.setdefault(prefix.lower(), name)) != name:
+            yield Problem(("servers", name, "prefix"), f"{first!r} has the same prefix. Give each server its own.")
+
+
+def _entries(data: dict[str, Any], section: str) -> dict[str, dict[str, Any]]:
+    entries = data.get(section)
+    if not isinstance(entries, dict):
+        return {}
+    return {name: entry if isinstance(entry, dict) else {} for name, entry in entries.items()}

@@ -1,0 +1,65 @@
+"""Which configured values are secrets, and keeping them out of text."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from gateway.config.schema import Config, Server
+
+MARKER = "[REDACTED]"
+
+# Masking a shorter value would damage ordinary words.
+_MIN_LENGTH = 6
+_SECRET_NAME = re.compile(r"token|secret|pass|credential|auth(?!or(?!iz))|cookie|key(?!w|b)|(^|_)pat$", re.IGNORECASE)
+_RANDOM_LOOKING = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[A-Za-z0-9+/=_.~-]{20,}")
+_PATH = re.compile(r"(/|\./|~/|[A-Za-z]:[\\/]|\$\{)[\w ./\\${}~-]*")
+_AUTH_SCHEME = re.compile(r"^(bearer|basic|token)\s+", re.IGNORECASE)
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        kept = {value for value in values if len(value) >= _MIN_LENGTH}
+        # A secret inside JSON text has its quotes and backslashes escaped.
+        kept |= {json.dumps(value)[1:-1] for value in kept}
+        # Longest first, so that one secret inside another leaves nothing showing.
+        self.values = tuple(sorted(kept, key=lambda value: (-len(value), value)))
+
+    def mask(self, text: str) -> str:
+        for value in self.values:
+            text = text.replace(value, MARKER)
+        return text
+
+
+def find_secrets(config: Config, filled: Iterable[tuple[str, str]]) -> Secrets:
+    """Values with a secret's name, values that look random, and the credentials inside URLs.
+
+    Callers' keys are left out: the gateway never prints or forwards them, and there may be thousands.
+    """
+    keys = {caller.key for caller in config.callers.values()}
+    named = [pair for pair in filled if pair[1] not in keys]
+    for server in config.servers.values():
+        named.extend(_named_values(server))
+    return Secrets(secret for name, value in named for secret in _secret_parts(name, value))
+
+
+def _named_values(server: Server) -> Iterator[tuple[str, str]]:
+    yield from server.env.items()
+    yield from server.headers.items()
+    yield "url", server.url or ""
+    for before, argument in zip(("", *server.args), server.args, strict=False):
+        option, equals, value = argument.partition("=")
+        if argument.startswith("-") and equals:
+            yield option, value
+        elif "://" in argument or (before.startswith("-") and _SECRET_NAME.search(before) and argument[:1] != "-"):
+            yield before, argument
+
+
+def _secret_parts(name: str, value: str) -> Iterator[str]:
+    if re.match(r"[a-z][a-z0-9+.-]*://[^\[\]\s]*$", value, re.IGNORECASE):
+        url = urlsplit(value)
+        yield from filter(None, (url.password, unquote(url.password or "")))
+        for part_name, part in (*parse_qsl(url.query), *(("", segment) for segment in url.path.split("/"))):
+            yield from _secret_parts(part_name, part)
+    elif not _PATH.fullmatch(value) and (_SECRET_NAME.search(name) or _RANDOM_LOOKING.fullmatch(value)):
+        yield _AUTH_SCHEME.sub("", value)

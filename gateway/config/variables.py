@@ -1,0 +1,64 @@
+"""`${VAR}`, `${VAR:-default}` and `${file:PATH}` in configuration values."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from gateway.config.problems import Location, Problem
+
+_REFERENCE = re.compile(r"\$(\$?)\{([^{}]*)\}")
+_VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?", re.DOTALL)
+# These differ for each process, so they are filled in when one starts.
+_FILLED_AT_START = ("server_dir", "caller_dir")
+
+
+class Expander:
+    def __init__(self, directory: Path) -> None:
+        self.problems: list[Problem] = []
+        # What was filled in, with the name of its variable; a file's content counts as a secret.
+        self.filled: list[tuple[str, str]] = []
+        self._directory = directory
+
+    def expand(self, value: Any, at: Location = ()) -> Any:
+        if isinstance(value, dict):
+            return {key: self.expand(item, (*at, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.expand(item, (*at, index)) for index, item in enumerate(value)]
+        if isinstance(value, str) and "${" in value:
+            return _REFERENCE.sub(lambda match: self._replace(match, at), value)
+        return value
+
+    def _replace(self, match: re.Match[str], at: Location) -> str:
+        escaped, reference = match.groups()
+        if escaped:
+            return match[0][1:]
+        if reference in _FILLED_AT_START:
+            return match[0]
+        try:
+            name, value = self._look_up(reference)
+        except LookupError as error:
+            self.problems.append(Problem(at, str(error)))
+            return match[0]
+        self.filled.append((name, value))
+        return value
+
+    def _look_up(self, reference: str) -> tuple[str, str]:
+        if reference.startswith("file:"):
+            path = self._directory / Path(reference.removeprefix("file:")).expanduser()
+            try:
+                return "secret", path.read_text(encoding="utf-8-sig").strip()
+            except (OSError, UnicodeError) as error:
+                cause = getattr(error, "strerror", "it is not UTF-8")
+                raise LookupError(f"cannot read {path}: {cause}. Correct the path or the file.") from None
+        variable = _VARIABLE.fullmatch(reference)
+        if not variable:
+            raise LookupError(
+                f"${{{reference}}} is not a variable. Write ${{NAME}}, ${{NAME:-default}} or ${{file:PATH}}, "
+                "or $${...} for the text itself."
+            )
+        name, default = variable.groups()
+        value = os.environ.get(name) if default is None else os.environ.get(name) or default
+        if value is None:
+            raise LookupError(f"the variable {name} is not set. Set it, or give a default: ${{{name}:-value}}.")
+        return name, value

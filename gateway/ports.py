@@ -1,0 +1,66 @@
+"""What the layers know of each other: who is calling, and the way back to their host."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from gateway.protocol.capabilities import NONE, Capabilities
+from gateway.protocol.rawjson import Object
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    name: str
+    persona: str
+    roles: frozenset[str] = frozenset()
+
+
+@dataclass(slots=True, eq=False)
+class Host:
+    """A host as the pipeline sees it: for a whole session, or for one stateless request."""
+
+    caller: Caller
+    revision: str
+    # The one server that it reaches, unprefixed, when it came by `/mcp/<server>`.
+    only_server: str | None = None
+    capabilities: Capabilities = NONE
+    name: str | None = None
+    version: str | None = None
+    # A host with a session can be asked questions while its call stays open; any other must repeat its call.
+    session: str | None = None
+    log_level: str | None = None
+    # The way to a session outside any call, while it holds a stream open.
+    stream: "Channel | None" = None
+
+
+class Channel(Protocol):
+    """The way back to a host, for one request or outside any."""
+
+    def notify(self, method: str, params: Object) -> None:
+        """Never waits: what a slow host has no room for is dropped."""
+
+    async def ask(self, method: str, params: Object) -> Object:
+        """Sends a request and returns the host's result. Only for a host with a session."""
+
+
+class Call(Channel, Protocol):
+    """A forwarded request, as its upstream sees it: the way back, and a clock that stops while a person answers."""
+
+    host: Host
+
+    @property
+    def is_paused(self) -> bool: ...
+
+    def pause(self) -> None: ...
+
+    def resume(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What the lock makes of one connection's offer."""
+
+    # Why nothing on the connection may be used, if so.
+    withheld: str | None = None
+    # By kind and upstream name.
+    changed: frozenset[tuple[str, str]] = frozenset()
+    unlisted: frozenset[tuple[str, str]] = frozenset()

@@ -1,0 +1,1 @@
+"""JSON-RPC, framing and translation between protocol eras. No I/O."""

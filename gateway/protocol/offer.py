@@ -1,0 +1,31 @@
+"""What a server says about itself and what it lists: the thing that is locked, and compared with the lock."""
+
+from typing import Any, Final, Literal
+
+import msgspec
+
+Kind = Literal["tools", "prompts", "templates"]
+Definition = dict[str, Any]
+
+KINDS: Final[tuple[Kind, ...]] = ("tools", "prompts", "templates")
+NAME_FIELD: Final[dict[Kind, str]] = {"tools": "name", "prompts": "name", "templates": "uriTemplate"}
+# The method that lists each kind, and the field of its result.
+LISTING: Final[dict[Kind, tuple[str, str]]] = {
+    "tools": ("tools/list", "tools"),
+    "prompts": ("prompts/list", "prompts"),
+    "templates": ("resources/templates/list", "resourceTemplates"),
+}
+
+
+class Offer(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    name: str
+    version: str
+    protocol: str
+    instructions: str | None = None
+    capabilities: dict[str, Any] = {}
+    tools: list[Definition] = []
+    prompts: list[Definition] = []
+    templates: list[Definition] = []
+
+    def named(self, kind: Kind) -> dict[str, Definition]:
+        return {definition[NAME_FIELD[kind]]: definition for definition in getattr(self, kind)}

@@ -1,0 +1,62 @@
+"""JSON that is opened only as far as needed, so that what is not touched is forwarded byte for byte."""
+
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+# A JSON object whose values are each either decoded or still `Raw`.
+Object = dict[str, Any]
+
+encode = msgspec.json.Encoder(decimal_format="number").encode
+# `float` reads 1e400 as infinity, where the default refuses the whole message.
+decode = msgspec.json.Decoder(float_hook=float).decode
+# For values that are encoded again: a float would round long decimals.
+decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+encode_canonically = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+
+_split_object = msgspec.json.Decoder(dict[str, Raw]).decode
+_split_array = msgspec.json.Decoder(list[Raw]).decode
+
+
+def value_of(item: Any) -> Any:
+    """The decoded value, for reading."""
+    return decode(item) if type(item) is Raw else item
+
+
+def members(item: Any) -> Object:
+    """A new one-level view of an object, for editing. Anything else has no members."""
+    if type(item) is Raw:
+        try:
+            return _split_object(item)
+        except msgspec.ValidationError:
+            return {}
+    return dict(item) if isinstance(item, dict) else {}
+
+
+def elements(item: Any) -> list[Any]:
+    """A new one-level view of an array, for editing. Anything else has no elements."""
+    if type(item) is Raw:
+        try:
+            return _split_array(item)
+        except msgspec.ValidationError:
+            return []
+    return list(item) if isinstance(item, list) else []
+
+
+def text_of(item: Any) -> str | None:
+    value = value_of(item)
+    return value if isinstance(value, str) else None
+
+
+def dig(item: Any, *path: str) -> Any:
+    """The decoded value at a path of object keys, or None."""
+    for key in path:
+        item = item.get(key) if isinstance(item, dict) else members(item).get(key)
+    return value_of(item)
+
+
+def mentions(item: Any, fragment: bytes) -> bool:
+    """Whether the JSON text holds `fragment`: a cheap way to skip values that need no editing."""
+    return item is not None and fragment in (bytes(item) if type(item) is Raw else encode(item))
