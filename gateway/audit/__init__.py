@@ -1,0 +1,1 @@
+"""The audit journal: writing it, reading it and verifying it."""

@@ -1,0 +1,127 @@
+"""Checking every chain in the journal, and naming each record that is wrong."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from gateway.audit.chain import FIRST_PREVIOUS, FORMAT, AuditKey, Head, chains_in
+from gateway.store.state import StateDirectory
+
+_MAX_PROBLEMS = 100
+
+
+class _Link(msgspec.Struct):
+    v: int
+    seq: int
+    type: str
+    mac: str
+    chain: str | None = None
+    key_id: str | None = None
+
+
+_read_link = msgspec.json.Decoder(_Link).decode
+
+
+@dataclass
+class Report:
+    chains: int = 0
+    records: int = 0
+    problems: list[str] = field(default_factory=list)
+    # Harmless: what a crash or a running gateway leaves.
+    notes: list[str] = field(default_factory=list)
+
+    def fail(self, problem: str) -> None:
+        if len(self.problems) < _MAX_PROBLEMS:
+            self.problems.append(problem)
+
+
+def verify(state: StateDirectory, key: AuditKey) -> Report:
+    report = Report()
+    # Heads are read first: a running gateway's journal can then only be ahead of them.
+    heads = {path.stem: path.read_bytes() for path in (state.root / "heads").glob("*.json")}
+    chains = chains_in(state)
+    for chain in sorted(heads.keys() | chains.keys()):
+        report.chains += 1
+        _ChainCheck(chain, key, report).run(chains.get(chain, []), heads.get(chain))
+    known = {path for paths in chains.values() for path in paths}
+    for stray in sorted(set((state.root / "audit").glob("*.jsonl")) - known):
+        report.fail(f"{stray.name}: this is not a journal file's name; it was renamed or put here")
+    return report
+
+
+class _ChainCheck:
+    def __init__(self, chain: str, key: AuditKey, report: Report) -> None:
+        self._chain = chain
+        self._key = key
+        self._report = report
+        self._head: Head | None = None
+        self._seq = 0
+        self._highest = 0
+        self._previous: bytes | None = FIRST_PREVIOUS
+        self._closed = False
+
+    def run(self, paths: list[Path], head_line: bytes | None) -> None:
+        fail = self._report.fail
+        self._head = head = Head.from_line(head_line, self._chain, self._key) if head_line else None
+        for path in paths:
+            if not self._check_file(path, is_last=path == paths[-1]):
+                return
+        if head is None:
+            fail(f"{self._chain}: its head in heads/ is {'altered' if head_line else 'missing'}")
+        elif head.seq > self._highest:
+            fail(f"{self._chain}: {_span(self._highest + 1, head.seq)} missing from the end")
+        elif paths and not self._closed:
+            self._report.notes.append(f"{paths[-1].name}: not closed; its gateway is running, or was killed")
+
+    def _check_file(self, path: Path, *, is_last: bool) -> bool:
+        """False if the rest of the chain cannot be judged."""
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                where = f"{path.name}:{number}"
+                if is_last and not line.endswith(b"\n"):
+                    self._report.notes.append(f"{where}: torn last line, from a write that was cut short; ignored")
+                    break
+                if line.endswith(b"\r\n"):
+                    self._report.fail(f"{where}: its line ends were changed to CRLF. Use an unconverted copy")
+                    return False
+                if not self._check_line(line, where):
+                    return False
+        return True
+
+    def _check_line(self, line: bytes, where: str) -> bool:
+        fail = self._report.fail
+        try:
+            link = _read_link(line)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            fail(f"{where}: record {self._seq + 1} is not a readable record")
+            self._seq, self._previous = self._seq + 1, None
+            return True
+        if link.seq == 1 and link.v > FORMAT:
+            fail(f"{where}: written in format {link.v}, and this Wicket reads up to {FORMAT}. Upgrade it")
+            return False
+        if link.seq == 1 and link.key_id != self._key.id and self._head is None:
+            fail(f"{where}: written under another key ({link.key_id}). Set `audit.key` to that key")
+            return False
+
+        if link.seq > self._highest + 1 and link.seq > self._seq + 1:
+            fail(f"{where}: {_span(self._highest + 1, link.seq - 1)} missing or out of order before this line")
+        elif link.seq <= self._highest:
+            fail(f"{where}: record {link.seq} is out of order or repeated")
+        elif link.seq == self._seq + 1 and not self._is_genuine(link, line):
+            fail(f"{where}: record {link.seq} was altered")
+        self._report.records += 1
+        self._seq, self._previous, self._closed = link.seq, link.mac.encode(), link.type == "close"
+        self._highest = max(self._highest, link.seq)
+        return True
+
+    def _is_genuine(self, link: _Link, line: bytes) -> bool:
+        if link.type == "open" and link.chain != self._chain:
+            return False
+        if self._head and self._head.seq == link.seq and self._head.last != link.mac:
+            return False
+        return self._previous is None or self._key.is_intact(self._previous, line)
+
+
+def _span(first: int, last: int) -> str:
+    return f"record {first} is" if first == last else f"records {first} to {last} are"

@@ -1,0 +1,29 @@
+"""Bearer keys. Only their hashes are compared, so the time taken says nothing about a key."""
+
+import hashlib
+import hmac
+import secrets
+
+from gateway.config.schema import KeyHolder
+from gateway.ports import Caller
+
+
+def mint_key() -> str:
+    return "wkt_" + secrets.token_urlsafe(32)
+
+
+def hash_key(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+class KeyRing:
+    def __init__(self, holders: dict[str, KeyHolder]) -> None:
+        self._by_hash: dict[bytes, tuple[bytes, Caller]] = {}
+        for name, holder in holders.items():
+            digest = bytes.fromhex(holder.key_sha256 or hash_key(holder.key or ""))
+            self._by_hash[digest] = digest, Caller(name, holder.persona, frozenset(holder.roles))
+
+    def identify(self, key: bytes) -> Caller | None:
+        digest = hashlib.sha256(key).digest()
+        found = self._by_hash.get(digest)
+        return found[1] if found and hmac.compare_digest(found[0], digest) else None

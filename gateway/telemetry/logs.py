@@ -1,0 +1,28 @@
+"""The operator's log, on stderr, with secrets masked and other people's text kept inert."""
+
+import logging
+import sys
+
+from gateway.config.secrets import Secrets
+from gateway.protocol.text import printable
+
+
+class _SafeFormatter(logging.Formatter):
+    def __init__(self, secrets: Secrets) -> None:
+        super().__init__("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+        self._secrets = secrets
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        # Masked before it is cut, so that the cut cannot leave half a secret.
+        record.message = printable(self._secrets.mask(record.message)[:4000])
+        return super().formatMessage(record)
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._secrets.mask(super().format(record))
+
+
+def start_logging(secrets: Secrets, level: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_SafeFormatter(secrets))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("gateway").setLevel(level.upper())
