@@ -1,0 +1,1 @@
+"""The lock, the names under which its entries are exposed, and drift from it."""

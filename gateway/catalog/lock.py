@@ -1,0 +1,55 @@
+"""`wicket.lock`: what each server offered when a person last reviewed it."""
+
+import json
+import re
+from pathlib import Path
+from typing import Final
+
+import msgspec
+
+from gateway.config.problems import SetupError
+from gateway.protocol.offer import KINDS, NAME_FIELD, Offer
+from gateway.protocol.rawjson import decode_exactly, encode
+from gateway.store.state import replace_file
+
+FORMAT: Final = 1
+
+
+class Lock(msgspec.Struct, forbid_unknown_fields=True):
+    format: int
+    servers: dict[str, Offer]
+
+
+def read_lock(path: Path) -> Lock:
+    """An empty lock if there is no file."""
+    try:
+        content = decode_exactly(path.read_text(encoding="utf-8-sig"))
+        if isinstance(content, dict) and isinstance(found := content.get("format"), int) and found > FORMAT:
+            raise SetupError(f"{path} is in format {found}, and this Wicket reads up to {FORMAT}. Upgrade Wicket.")
+        lock = msgspec.convert(content, Lock)
+        for server, offer in lock.servers.items():
+            _check_names(server, offer)
+    except FileNotFoundError:
+        return Lock(FORMAT, {})
+    except (OSError, ValueError, msgspec.MsgspecError) as error:
+        raise SetupError(
+            f"Cannot read {path}: {error}. Restore it from version control, or delete it and run `wicket lock`."
+        ) from None
+    return lock
+
+
+def write_lock(path: Path, lock: Lock) -> None:
+    ordered = Lock(FORMAT, dict(sorted(lock.servers.items())))
+    text = msgspec.json.format(encode(ordered), indent=2).decode()
+    # Invisible characters are spelled out, so that a reviewer sees them in the diff.
+    text = re.sub(r"[^\n -~]", lambda char: char[0] if char[0].isprintable() else json.dumps(char[0])[1:-1], text)
+    try:
+        replace_file(path, f"{text}\n".encode(), mode=0o644)
+    except OSError as error:
+        raise SetupError(f"Cannot write {path}: {error.strerror}. Check its folder's permissions.") from None
+
+
+def _check_names(server: str, offer: Offer) -> None:
+    for kind in KINDS:
+        if not all(isinstance(definition.get(NAME_FIELD[kind]), str) for definition in getattr(offer, kind)):
+            raise ValueError(f"one of the {kind} of {server} has no {NAME_FIELD[kind]}")

@@ -1,0 +1,66 @@
+"""What is wrong or suspicious in a configuration and its lock, taken together."""
+
+from collections.abc import Iterator
+
+from gateway.catalog.drift import version_objection
+from gateway.config.problems import Location, Problem, choose_from
+from gateway.policy.decision import Policy
+from gateway.policy.filters import compile_globs
+
+
+def lock_errors(policy: Policy, lock_command: str) -> Iterator[Problem]:
+    """What stops the gateway from serving."""
+    for name, server in policy.config.enabled_servers.items():
+        offer = policy.catalog.offers.get(name)
+        if offer is None:
+            yield Problem(("servers", name), f"this server is not locked. Run `{lock_command} {name}`.")
+        elif objection := version_objection(server, None, offer.version):
+            fix = f"Change `version`, or run `{lock_command} {name}`."
+            yield Problem(("servers", name, "version"), f"when it was locked {objection}. {fix}")
+    yield from clashes(policy)
+
+
+def clashes(policy: Policy) -> Iterator[Problem]:
+    for first, second in policy.clashes:
+        yield Problem(
+            ("servers", second.server),
+            f"its {second.kind[:-1]} {second.name!r} would be exposed as {second.exposed!r}, and so would "
+            f"{first.name!r} of {first.server}. Give one of them another `prefix`, or deny one of the two.",
+        )
+
+
+def unusable_tools(policy: Policy) -> Iterator[Problem]:
+    for server, entries in policy.catalog.by_server.items():
+        for entry in entries:
+            if entry.kind != "tools":
+                continue
+            objection = policy.server_objection_to(entry)
+            if objection == ("x-mcp-header",):
+                yield Problem(("servers", server), f"the tool {entry.name} is hidden: {entry.mirrored.problem}.")
+            elif objection is None and (problem := policy.check_for(entry).problem):
+                yield Problem(("servers", server), f"calls to {entry.name} are refused, because {problem}.")
+
+
+def idle_patterns(policy: Policy) -> Iterator[Problem]:
+    """Globs that match nothing: a misspelt `deny` protects nothing."""
+    everywhere: dict[str, set[str]] = {"tools": set(), "prompts": set()}
+    for name, entries in policy.catalog.by_server.items():
+        server = policy.config.servers[name]
+        for kind, lists, at in (("tools", server, ()), ("prompts", server.prompts, ("prompts",))):
+            own = {entry.name for entry in entries if entry.kind == kind}
+            everywhere[kind] |= {n for e in entries if e.kind == kind for n in (e.exposed, e.qualified)}
+            yield from _unmatched(("servers", name, *at, "allow"), lists.allow or (), own)
+            yield from _unmatched(("servers", name, *at, "deny"), lists.deny, own)
+            if kind == "tools":
+                yield from _unmatched(("servers", name, "classify"), tuple(server.classify), own)
+    for name, persona in policy.config.personas.items():
+        for kind, rules, at in (("tools", persona, ()), ("prompts", persona.prompts, ("prompts",))):
+            yield from _unmatched(("personas", name, *at, "allow"), rules.allow or (), everywhere[kind])
+            yield from _unmatched(("personas", name, *at, "deny"), rules.deny, everywhere[kind])
+
+
+def _unmatched(at: Location, globs: tuple[str, ...], names: set[str]) -> Iterator[Problem]:
+    for index, glob in enumerate(globs):
+        if glob not in names and not any(map(compile_globs([glob]).match, names)):
+            step = glob if at[-1] == "classify" else index
+            yield Problem((*at, step), f"{glob!r} matches nothing that is locked. {choose_from(glob, sorted(names))}")

@@ -1,0 +1,104 @@
+"""What one persona is shown on one endpoint."""
+
+from functools import cached_property
+
+from msgspec import Raw
+
+from gateway.catalog.entries import Entry
+from gateway.policy.decision import Policy
+from gateway.protocol.eras import tool_for
+from gateway.protocol.offer import Kind
+from gateway.protocol.rawjson import Object, dig, encode
+from gateway.protocol.revisions import LATEST_SESSION, STATELESS, TASKS_EXTENSION, UI_EXTENSION
+
+
+class View:
+    def __init__(self, policy: Policy, persona: str, only_server: str | None) -> None:
+        self._policy = policy
+        self._persona = persona
+        self._only_server = only_server
+        self._offers = policy.catalog.offers
+        self._listings: dict[tuple[Kind, bool], Raw] = {}
+        self.servers = [
+            server
+            for server in self._offers
+            if only_server in (None, server) and policy.decide_server(persona, server).effect == "allow"
+        ]
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        policy = self._policy
+        return [
+            entry
+            for server in self.servers
+            for entry in policy.catalog.by_server[server]
+            if policy.decide(self._persona, entry).effect == "allow"
+            and (self._only_server or policy.find(None, entry.kind, entry.exposed) is entry)
+        ]
+
+    @cached_property
+    def resource_servers(self) -> list[str]:
+        return self._offering("resources")
+
+    def tag_of(self, server: str) -> str:
+        """What this endpoint puts in the server's URIs."""
+        return "" if self._only_server else self._policy.catalog.tags[server]
+
+    def listing(self, kind: Kind, revision: str) -> Raw:
+        """The whole list, encoded once. Some hosts never ask for a second page."""
+        key = kind, revision == STATELESS
+        if key not in self._listings:
+            prefixed = self._only_server is None
+            listed = [
+                entry.listed(self.tag_of(entry.server), prefixed=prefixed)
+                for entry in self.entries
+                if entry.kind == kind
+            ]
+            self._listings[key] = Raw(
+                encode([tool_for(revision, item) for item in listed] if kind == "tools" else listed)
+            )
+        return self._listings[key]
+
+    def introduction(self, revision: str) -> Object:
+        """The capabilities and instructions for `initialize` and `server/discover`."""
+        capabilities: Object = {"tools": {"listChanged": True}, "logging": {}}
+        if self._offering("prompts"):
+            capabilities["prompts"] = {"listChanged": True}
+        if self.resource_servers:
+            capabilities["resources"] = {
+                "listChanged": True,
+                "subscribe": bool(self._offering("resources", "subscribe")),
+            }
+        if self._offering("completions"):
+            capabilities["completions"] = {}
+        if revision == LATEST_SESSION and self._offering("tasks", "requests", "tools", "call"):
+            capabilities["tasks"] = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
+        relayed = (UI_EXTENSION, TASKS_EXTENSION) if revision == STATELESS else (UI_EXTENSION,)
+        if extensions := {name: Object() for name in relayed if self._offering("extensions", name)}:
+            capabilities["extensions"] = extensions
+        return {"capabilities": capabilities} | ({"instructions": self._instructions} if self._instructions else {})
+
+    def _offering(self, *capability: str) -> list[str]:
+        return [
+            server
+            for server in self.servers
+            if dig(self._offers[server].capabilities, *capability) not in (None, False)
+        ]
+
+    @cached_property
+    def _instructions(self) -> str:
+        usable = {entry.server for entry in self.entries} | set(self.resource_servers)
+        texts = {
+            server: text for server in self.servers if server in usable and (text := self._offers[server].instructions)
+        }
+        if len(self.servers) == 1 and not self.tag_of(self.servers[0]):
+            return "".join(texts.values())
+        # Shortest first: some hosts cut instructions at 2 KB, and this way the cut costs the fewest servers.
+        return "\n\n".join(
+            f"{self._heading(server)}\n{text.strip()}"
+            for server, text in sorted(texts.items(), key=lambda item: len(item[1]))
+        )
+
+    def _heading(self, server: str) -> str:
+        prefix = self._policy.config.prefix_of(server)
+        return f"## {server} (its tools' names start with {prefix}__)" if prefix else f"## {server}"
