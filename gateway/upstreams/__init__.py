@@ -1,0 +1,1 @@
+"""Facing servers: transports, era detection and supervision."""

@@ -1,0 +1,160 @@
+"""Finding out which era and transport a server speaks, without any call that has side effects."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gateway.config.schema import Server
+from gateway.protocol import capabilities as declared
+from gateway.protocol.capabilities import Capabilities
+from gateway.protocol.eras import IDENTITY
+from gateway.protocol.errors import RpcError
+from gateway.protocol.offer import Offer
+from gateway.protocol.rawjson import Object, decode_exactly, dig, encode
+from gateway.protocol.revisions import (
+    CLIENT_CAPABILITIES,
+    CLIENT_INFO,
+    LATEST_SESSION,
+    OLDEST,
+    PROTOCOL_VERSION,
+    SERVER_INFO,
+    SESSION_REVISIONS,
+    STATELESS,
+)
+from gateway.upstreams.failures import Rejected, Unavailable, UpstreamFailure
+from gateway.upstreams.link import Link
+
+# Some session-era processes ignore a method that they do not know.
+_PROBE_SECONDS = 5
+_WRONG_TRANSPORT = (400, 404, 405)
+
+
+@dataclass
+class Dialect:
+    """What a server spoke last, and so what to try first. A connection that finds otherwise corrects it."""
+
+    stateless: bool
+    sse: bool
+
+
+class _NotThatEra(Exception):
+    def __init__(self, cause: Exception) -> None:
+        self.cause = cause
+
+
+async def connect(
+    new_link: Callable[[bool], Link], settings: Server, dialect: Dialect, capabilities: Capabilities
+) -> tuple[Link, Offer]:
+    """An open link, and the server's offer less its lists. `new_link` is told whether to use HTTP+SSE."""
+    order = {"session": [False], "stateless": [True]}.get(settings.era)
+    # A stateless process that is slow to start misses the first probe and refuses `initialize`.
+    order = order or ([True, False, True] if dialect.stateless else [False, True])
+    attempts = [(stateless, False) for stateless in order] if settings.transport != "sse" else []
+    if settings.url and settings.transport != "http" and settings.era != "stateless":
+        attempts.insert(0 if dialect.sse else len(attempts), (False, True))
+
+    link, link_is_sse, causes = None, False, list[Exception]()
+    try:
+        for number, (stateless, sse) in enumerate(attempts, 1):
+            if sse and causes and not all(map(_suggests_sse, causes[-2:])):
+                break
+            if link and (link.lost_because or sse != link_is_sse):
+                await link.close()
+                link = None
+            try:
+                if link is None:
+                    link, link_is_sse = new_link(sse), sse
+                    await link.transport.open(link)
+                patient = settings.url is not None or number == len(attempts)
+                offer = await (_probe(link, patient=patient) if stateless else _initialize(link, capabilities))
+            except (RpcError, _NotThatEra, UpstreamFailure) as error:
+                cause = error.cause if isinstance(error, _NotThatEra) else error
+                if not _says_wrong_dialect(error, link, settings) or (number > 1 and link and link.lost_because):
+                    raise _refused(cause) from None
+                causes.append(cause)
+            else:
+                dialect.stateless, dialect.sse = stateless, sse
+                connected, link = link, None
+                return connected, offer
+        raise _refused(next((cause for cause in reversed(causes) if isinstance(cause, RpcError)), causes[0]))
+    finally:
+        if link:
+            await asyncio.shield(link.close())
+
+
+def stateless_meta(capabilities: Capabilities) -> Object:
+    return {PROTOCOL_VERSION: STATELESS, CLIENT_CAPABILITIES: capabilities.for_request, CLIENT_INFO: IDENTITY}
+
+
+def stateless_headers(method: str) -> dict[str, str]:
+    return {"MCP-Protocol-Version": STATELESS, "Mcp-Method": method}
+
+
+async def discover(link: Link) -> Offer:
+    params = {"_meta": stateless_meta(declared.EVERYTHING)}
+    result, _ = await link.request("server/discover", params, headers=stateless_headers("server/discover"))
+    versions = dig(result, "supportedVersions")
+    if not isinstance(versions, list) or STATELESS not in versions:
+        raise Unavailable(f"it does not speak MCP {STATELESS}")
+    return _offer(STATELESS, dig(result, "_meta", SERVER_INFO) or dig(result, "serverInfo"), result)
+
+
+async def _probe(link: Link, *, patient: bool) -> Offer:
+    try:
+        async with asyncio.timeout(None if patient else _PROBE_SECONDS):
+            offer = await discover(link)
+    except TimeoutError:
+        raise _NotThatEra(Unavailable("it did not answer `server/discover`")) from None
+    except Unavailable as error:
+        raise _NotThatEra(error) if type(error) is Unavailable else error from None
+    link.revision = STATELESS
+    return offer
+
+
+async def _initialize(link: Link, capabilities: Capabilities) -> Offer:
+    params = {"protocolVersion": LATEST_SESSION, "capabilities": capabilities.for_session(), "clientInfo": IDENTITY}
+    result, _ = await link.request("initialize", params)
+    revision = dig(result, "protocolVersion")
+    if revision not in SESSION_REVISIONS:
+        raise _NotThatEra(Unavailable("it speaks no revision of MCP that Wicket knows", f"it chose {revision!r:.40}"))
+    link.revision = revision
+    await link.transport.begin_session(revision)
+    await link.notify("notifications/initialized")
+    offer = _offer(revision, dig(result, "serverInfo"), result)
+    if revision == OLDEST and ("prompts" in offer.capabilities or "resources" in offer.capabilities):
+        # That revision has completions, but no flag for them.
+        offer.capabilities.setdefault("completions", {})
+    return offer
+
+
+def _offer(revision: str, info: Any, result: Object) -> Offer:
+    capabilities = decode_exactly(encode(result.get("capabilities")))
+    instructions = dig(result, "instructions")
+    return Offer(
+        name=str(dig(info, "name") or ""),
+        version=str(dig(info, "version") or ""),
+        protocol=revision,
+        instructions=instructions if isinstance(instructions, str) else None,
+        capabilities=capabilities if isinstance(capabilities, dict) else {},
+    )
+
+
+def _says_wrong_dialect(error: Exception, link: Link | None, settings: Server) -> bool:
+    """Outages and refused credentials say nothing about a server's era."""
+    if isinstance(error, Rejected):
+        return error.status not in (401, 403, 429)
+    if isinstance(error, RpcError | _NotThatEra) or type(error) is UpstreamFailure:
+        return True
+    # A probe can kill a process that expects `initialize` first.
+    return settings.url is None and link is not None and link.lost_because is not None
+
+
+def _suggests_sse(cause: Exception) -> bool:
+    return isinstance(cause, Rejected) and cause.status in _WRONG_TRANSPORT
+
+
+def _refused(cause: Exception) -> UpstreamFailure:
+    if isinstance(cause, UpstreamFailure):
+        return cause
+    return Unavailable("it refused the handshake", str(cause)[:500])

@@ -1,0 +1,129 @@
+"""Every connection to every server: who shares which, how many there may be, and when they end."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+from gateway.background import Background
+from gateway.config.schema import Limits
+from gateway.ports import Host
+from gateway.protocol.capabilities import Capabilities
+from gateway.upstreams.failures import Unavailable
+from gateway.upstreams.server import Upstream
+from gateway.upstreams.slot import Observer, Slot, SlotKey
+
+
+class Pool:
+    def __init__(self, upstreams: dict[str, Upstream], limits: Limits, observer: Observer) -> None:
+        self.upstreams = upstreams
+        self.slots: dict[SlotKey, Slot] = {}
+        self._limits = limits
+        self._observer = observer
+        self._closing = Background()
+
+    def slot_for(self, upstream: Upstream, host: Host) -> Slot:
+        key = key_for(upstream, host)
+        slot = self.slots.get(key)
+        if slot is None:
+            if not _is_free(upstream):
+                self._make_room(key.caller)
+            slot = self.slots[key] = Slot(upstream, key, self._observer)
+        return slot
+
+    def watch_stateless_servers(self) -> None:
+        """Connects to those that it costs nothing to be connected to, so that drift and outages show at once."""
+        for upstream in filter(_is_free, self.upstreams.values()):
+            key = SlotKey(upstream.name)
+            if key not in self.slots:
+                self.slots[key] = Slot(upstream, key, self._observer)
+                self.slots[key].connect_soon()
+
+    def open_to(self, host: Host) -> Iterator[Slot]:
+        """The host's connections that are open now."""
+        for upstream in self.upstreams.values():
+            if (slot := self.slots.get(key_for(upstream, host))) and slot.connection:
+                yield slot
+
+    def end_session(self, session: str) -> None:
+        for slot in [slot for slot in self.slots.values() if slot.key.session == session]:
+            self._remove(slot)
+
+    def maintain(self) -> None:
+        idle_since = time.monotonic() - self._limits.connection_idle
+        for slot in list(self.slots.values()):
+            if slot.is_idle and slot.last_used < idle_since and not self._keeps_watch(slot):
+                self._remove(slot)
+            else:
+                slot.maintain()
+
+    async def close(self) -> None:
+        for slot in list(self.slots.values()):
+            self._remove(slot)
+        await self._closing.wait()
+        for upstream in self.upstreams.values():
+            await upstream.close()
+
+    def _keeps_watch(self, slot: Slot) -> bool:
+        """A connection that holds nothing on the server stays, so that its health and drift stay known."""
+        return _is_free(slot.upstream) and slot.key == SlotKey(slot.key.server)
+
+    def _make_room(self, caller: str) -> None:
+        counted = [slot for slot in self.slots.values() if not self._keeps_watch(slot)]
+        own = [slot for slot in counted if slot.key.caller == caller] if caller else []
+        for slots, limit, whose in (
+            (own, self._limits.connections_per_caller, "this caller has"),
+            (counted, self._limits.connections, "the gateway has"),
+        ):
+            if len(slots) >= limit:
+                idle = [slot for slot in slots if slot.is_idle]
+                if not idle:
+                    raise Unavailable(f"{whose} {limit} busy connections, the most allowed. Try again shortly")
+                return self._remove(min(idle, key=lambda slot: (slot.connection is not None, slot.last_used)))
+        return None
+
+    def _remove(self, slot: Slot) -> None:
+        del self.slots[slot.key]
+        self._closing.start(slot.close())
+
+
+def key_for(upstream: Upstream, host: Host) -> SlotKey:
+    if _is_free(upstream):
+        return SlotKey(upstream.name)
+    settings = upstream.settings
+    # A session fixes its client's capabilities; a stateless server is told them with each request.
+    capabilities = None if upstream.dialect.stateless else _without_tasks(relayed_capabilities(upstream, host))
+    if settings.isolation == "shared":
+        return SlotKey(upstream.name, capabilities=capabilities)
+    by_session = settings.isolation == "session" or (settings.roots == "host" and capabilities and capabilities.roots)
+    return SlotKey(upstream.name, host.caller.name, (host.session or "") if by_session else "", capabilities)
+
+
+def relayed_capabilities(upstream: Upstream, host: Host) -> Capabilities:
+    """What the server is told of the host: only what it may ask for, and what the gateway can bring back."""
+    return _relayed(upstream, host.capabilities, upstream.dialect.stateless, upstream.dialect.sse)
+
+
+def _is_free(upstream: Upstream) -> bool:
+    """A stateless HTTP server keeps nothing for a connection, so every caller can use the same."""
+    return upstream.dialect.stateless and upstream.settings.url is not None
+
+
+@lru_cache(maxsize=1024)
+def _relayed(upstream: Upstream, offered: Capabilities, stateless: bool, sse: bool) -> Capabilities:
+    settings = upstream.settings
+    is_attributable = settings.isolation != "shared" or stateless or (settings.url is not None and not sse)
+    elicitation, sampling = settings.elicitation and is_attributable, settings.sampling and is_attributable
+    return replace(
+        offered,
+        forms=offered.forms and elicitation,
+        urls=offered.urls and elicitation,
+        sampling=offered.sampling and sampling,
+        sampling_tools=offered.sampling_tools and sampling,
+        roots=offered.roots if settings.roots == "host" else settings.roots != "none",
+    )
+
+
+@lru_cache(maxsize=1024)
+def _without_tasks(capabilities: Capabilities) -> Capabilities:
+    return replace(capabilities, tasks=False)

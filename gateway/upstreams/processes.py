@@ -1,0 +1,86 @@
+"""Starting a server's process, and ending it with everything that it started."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import anyio
+from anyio.abc import Process
+
+from gateway.config.schema import Server
+from gateway.store.state import StateDirectory
+from gateway.upstreams.failures import Unavailable
+
+_EXIT_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: list[str]
+    env: dict[str, str]
+    cwd: Path
+
+
+def plan_launch(name: str, settings: Server, directory: Path, state: StateDirectory, caller: str) -> Launch:
+    from mcp.client.stdio import get_default_environment
+
+    def fill(text: str) -> str:
+        if "${server_dir}" in text:
+            text = text.replace("${server_dir}", str(state.folder("servers", name, "shared")))
+        if "${caller_dir}" in text:
+            text = text.replace("${caller_dir}", str(state.folder("servers", name, "callers", _folder_name(caller))))
+        return text
+
+    env = get_default_environment() | {key: fill(value) for key, value in settings.env.items()}
+    cwd = settings.cwd or directory
+    command = os.path.expanduser(settings.command or "")
+    # `which` also finds the `.cmd` launchers that npm installs on Windows.
+    found = shutil.which(cwd / command if os.path.dirname(command) else command, path=env.get("PATH"))
+    if found is None:
+        hint = "put its arguments in `args`" if " " in command else "install it, or give its full path"
+        raise Unavailable("it could not be started", f"the command {command!r} was not found: {hint}")
+    return Launch([str(found), *map(fill, settings.args)], env, cwd)
+
+
+async def start_process(launch: Launch) -> Process:
+    try:
+        if sys.platform == "win32":
+            from mcp.os.win32.utilities import create_windows_process
+
+            pipe = cast(Any, subprocess.PIPE)
+            return cast(
+                Process, await create_windows_process(launch.argv[0], launch.argv[1:], launch.env, pipe, launch.cwd)
+            )
+        # A session of its own makes it the leader of a group that can be signalled as one.
+        return await anyio.open_process(launch.argv, env=launch.env, cwd=launch.cwd, start_new_session=True)
+    except (OSError, ValueError) as error:
+        raise Unavailable("it could not be started", f"{launch.argv[0]} in {launch.cwd}: {error}") from None
+
+
+async def end_process_tree(process: Process) -> None:
+    """Closes its input, then signals whatever is left."""
+    with anyio.move_on_after(_EXIT_SECONDS), suppress(OSError, anyio.BrokenResourceError):
+        if process.stdin:
+            await process.stdin.aclose()
+        await process.wait()
+    if sys.platform == "win32":
+        from mcp.os.win32.utilities import terminate_windows_process_tree
+
+        await terminate_windows_process_tree(process)
+    else:
+        from mcp.os.posix.utilities import terminate_posix_process_tree
+
+        await terminate_posix_process_tree(process, _EXIT_SECONDS)
+    with anyio.move_on_after(_EXIT_SECONDS):
+        await process.aclose()
+
+
+def _folder_name(caller: str) -> str:
+    """One folder for each caller, on file systems that ignore case too."""
+    return re.sub(r"[^a-z0-9_@-]", lambda char: "".join(f"%{byte:02x}" for byte in char[0].encode()), caller)

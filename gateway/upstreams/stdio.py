@@ -1,0 +1,108 @@
+"""A server that runs as a child process and speaks in lines."""
+
+import asyncio
+import logging
+from collections import deque
+from contextlib import suppress
+
+import anyio
+from anyio.abc import Process
+
+from gateway.background import Background
+from gateway.protocol.framing import LineSplitter, as_line
+from gateway.upstreams.failures import Unavailable
+from gateway.upstreams.processes import Launch, end_process_tree, start_process
+from gateway.upstreams.transport import Exchange, Receiver, Transport
+
+log = logging.getLogger(__name__)
+
+# What may wait for a server that has stopped reading: a few of the largest requests.
+_MAX_QUEUED = 64 * 2**20
+_READ_SIZE = 2**20
+_MAX_STDERR_LINE = 16 * 1024
+_STDERR_LINES_A_SECOND = 100
+_CLOSED = (anyio.EndOfStream, anyio.ClosedResourceError, anyio.BrokenResourceError, OSError)
+
+
+class StdioTransport(Transport):
+    def __init__(self, server: str, launch: Launch, reply_limit: int, stderr: deque[str]) -> None:
+        """The server's last words are kept in `stderr`."""
+        self._server = server
+        self._launch = launch
+        self._reply_limit = reply_limit
+        self._stderr = stderr
+        self._process: Process | None = None
+        self._tasks = Background()
+        self._queue: list[tuple[bytes, Exchange | None]] = []
+        self._queued = 0
+        self._wake = asyncio.Event()
+
+    async def open(self, receiver: Receiver) -> None:
+        self._process = process = await start_process(self._launch)
+        self._tasks.start(self._write(process))
+        self._tasks.start(self._supervise(process, receiver))
+
+    async def send(self, message: bytes, exchange: Exchange | None, headers: dict[str, str] | None = None) -> None:
+        if self._queued > _MAX_QUEUED:
+            raise Unavailable("it has stopped reading its input")
+        self._queue.append((as_line(message), exchange))
+        self._queued += len(message)
+        self._wake.set()
+
+    async def close(self) -> None:
+        if self._process:
+            await end_process_tree(self._process)
+        await self._tasks.stop()
+
+    async def _write(self, process: Process) -> None:
+        """Everything queued in one turn of the event loop goes in one write."""
+        assert process.stdin
+        with suppress(*_CLOSED):
+            while True:
+                await self._wake.wait()
+                self._wake.clear()
+                queue, self._queue, self._queued = self._queue, [], 0
+                lines = []
+                for line, exchange in queue:
+                    if exchange:
+                        # A call that was given up while it waited must not run later.
+                        if exchange.reply.done():
+                            continue
+                        exchange.sent = True
+                    lines.append(line)
+                await process.stdin.send(b"".join(lines))
+
+    async def _supervise(self, process: Process, receiver: Receiver) -> None:
+        reading = self._tasks.start(self._read(process, receiver))
+        logging_stderr = self._tasks.start(self._read_stderr(process))
+        exiting = self._tasks.start(process.wait())
+        await asyncio.wait((reading, exiting), return_when=asyncio.FIRST_COMPLETED)
+        # Its last reply, last words and exit status arrive in no fixed order.
+        await asyncio.wait((reading, logging_stderr, exiting), timeout=0.25)
+        status = process.returncode
+        receiver.lost("it closed its output" if status is None else f"its process exited with status {status}")
+
+    async def _read(self, process: Process, receiver: Receiver) -> None:
+        assert process.stdout
+        lines = LineSplitter(self._reply_limit)
+        with suppress(*_CLOSED):
+            while True:
+                for line in lines.feed(await process.stdout.receive(_READ_SIZE)):
+                    receiver.received(line, None)
+        receiver.received(lines.finish(), None)
+
+    async def _read_stderr(self, process: Process) -> None:
+        assert process.stderr
+        lines = LineSplitter(_MAX_STDERR_LINE)
+        second, logged = 0, 0
+        with suppress(*_CLOSED):
+            while True:
+                chunk = await process.stderr.receive()
+                if (now := int(anyio.current_time())) != second:
+                    second, logged = now, 0
+                for line in lines.feed(chunk)[-_STDERR_LINES_A_SECOND:]:
+                    text = line.decode(errors="replace").rstrip() if isinstance(line, bytes) else "(a very long line)"
+                    if text:
+                        self._stderr.append(text)
+                        if (logged := logged + 1) <= _STDERR_LINES_A_SECOND:
+                            log.info("%s: %s", self._server, text)

@@ -1,0 +1,66 @@
+"""Asking a server for everything that it offers, in order to lock it."""
+
+import asyncio
+
+from gateway.ports import Call, Verdict
+from gateway.protocol.capabilities import EVERYTHING, LIST_ROOTS
+from gateway.protocol.errors import method_not_found
+from gateway.protocol.offer import Offer
+from gateway.protocol.rawjson import Object
+from gateway.upstreams import handshake
+from gateway.upstreams.connection import Connection
+from gateway.upstreams.failures import Unavailable
+from gateway.upstreams.listing import with_lists
+from gateway.upstreams.server import Upstream
+
+_MAX_RELISTS = 3
+
+
+class _Surveyor:
+    """A client that declares everything and is asked nothing that matters."""
+
+    def __init__(self, upstream: Upstream) -> None:
+        self.has_changed = False
+        self._roots = upstream.fixed_roots or []
+
+    def notified(self, method: str, params: Object, call: Call | None) -> None:
+        self.has_changed |= method.endswith("/list_changed")
+
+    async def asked(self, method: str, params: Object, call: Call | None) -> Object:
+        if method not in ("ping", LIST_ROOTS):
+            raise method_not_found(method)
+        return {"roots": self._roots} if method == LIST_ROOTS else {}
+
+    def missed(self) -> None:
+        pass
+
+    def lost(self, reason: str) -> None:
+        pass
+
+
+async def survey(upstream: Upstream) -> Offer:
+    surveyor, connection, limit = _Surveyor(upstream), None, upstream.limits.reply_size
+    try:
+        async with asyncio.timeout(upstream.settings.start_timeout):
+            link, offer = await handshake.connect(
+                lambda sse: upstream.new_link(surveyor, "local:lock", sse),
+                upstream.settings,
+                upstream.dialect,
+                EVERYTHING,
+            )
+            connection = Connection(link, offer, limit, lambda *_: Verdict(), surveyor.missed)
+            # Some servers add tools just after the handshake, once they know what the client can do.
+            for _ in range(_MAX_RELISTS):
+                surveyor.has_changed = False
+                offer = await with_lists(connection.ask, offer, limit)
+                if not surveyor.has_changed:
+                    break
+            return offer
+    except TimeoutError:
+        raise Unavailable(
+            f"it did not answer within {upstream.settings.start_timeout:g} s", "see `start_timeout`"
+        ) from None
+    finally:
+        if connection:
+            await connection.close()
+        await upstream.close()
