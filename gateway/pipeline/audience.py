@@ -1,0 +1,132 @@
+"""Hosts that are listening, and which of them hears each thing that a server announces."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+
+from gateway.pipeline.in_force import PolicyInForce
+from gateway.pipeline.seals import Seals
+from gateway.pipeline.task_ids import expose_task_id
+from gateway.pipeline.way_back import wants_log
+from gateway.ports import Host
+from gateway.protocol.rawjson import Object, text_of
+from gateway.protocol.revisions import LATEST_SESSION
+from gateway.upstreams.connection import Topic
+from gateway.upstreams.pool import key_for
+from gateway.upstreams.slot import Slot
+
+LISTS = ("tools", "prompts", "resources")
+UPDATED = "notifications/resources/updated"
+
+
+@dataclass(eq=False, slots=True)
+class Listener:
+    """A session, or one `subscriptions/listen` request."""
+
+    host: Host
+    notify: Callable[[str, Object], None]
+    lists: Collection[str] = LISTS
+    # By the URI or task id as the host spelled it.
+    subscriptions: dict[str, tuple[Slot, Topic]] = field(default_factory=dict)
+    show_task: Callable[[str, Object], Object] | None = None
+
+
+class Audience:
+    def __init__(self, in_force: PolicyInForce, seals: Seals) -> None:
+        self._in_force = in_force
+        self._seals = seals
+        self._by_caller: dict[str, set[Listener]] = {}
+        self._by_topic: dict[tuple[Slot, Topic], set[tuple[Listener, str]]] = {}
+
+    def join(self, listener: Listener) -> None:
+        self._by_caller.setdefault(listener.host.caller.name, set()).add(listener)
+
+    def leave(self, listener: Listener) -> None:
+        for spelled in list(listener.subscriptions):
+            self.unsubscribe(listener, spelled)
+        caller = listener.host.caller.name
+        self._by_caller[caller].remove(listener)
+        if not self._by_caller[caller]:
+            del self._by_caller[caller]
+
+    async def subscribe(self, listener: Listener, spelled: str, slot: Slot, topic: Topic) -> None:
+        if spelled in listener.subscriptions:
+            return
+        # Registered first: an update can arrive before the server's acknowledgement has been read.
+        listener.subscriptions[spelled] = slot, topic
+        self._by_topic.setdefault((slot, topic), set()).add((listener, spelled))
+        try:
+            await slot.watch(topic)
+        except BaseException:
+            self.unsubscribe(listener, spelled)
+            raise
+
+    def unsubscribe(self, listener: Listener, spelled: str) -> None:
+        if subscription := listener.subscriptions.pop(spelled, None):
+            self._by_topic[subscription].remove((listener, spelled))
+            if not self._by_topic[subscription]:
+                del self._by_topic[subscription]
+            subscription[0].unwatch(subscription[1])
+
+    def list_changed(self, name: str, server: str, caller: str = "") -> None:
+        for listener in self._listeners(caller):
+            if name in listener.lists and server in self._in_force.view(listener.host).servers:
+                listener.notify(f"notifications/{name}/list_changed", {})
+
+    def announce(self, slot: Slot, method: str, params: Object) -> None:
+        if method == UPDATED:
+            self._resource_updated(slot, params)
+        elif method == "notifications/resources/list_changed":
+            self.list_changed("resources", slot.key.server, slot.key.caller)
+        elif method == "notifications/tasks":
+            for listener, _ in self._by_topic.get((slot, ("taskIds", text_of(params.get("taskId")) or "")), ()):
+                if listener.show_task:
+                    listener.notify(method, listener.show_task(slot.key.server, dict(params)))
+        else:
+            self._tell_sessions(slot, method, params)
+
+    def catch_up(self, slot: Slot) -> None:
+        """After a gap, anything may have changed."""
+        for field_name, uri in list(slot.topics):
+            if field_name == "resourceSubscriptions":
+                for listener, spelled in self._by_topic.get((slot, (field_name, uri)), ()):
+                    listener.notify(UPDATED, {"uri": spelled})
+        if "resources" in self._in_force.offers[slot.key.server].capabilities:
+            self.list_changed("resources", slot.key.server, slot.key.caller)
+
+    def sessions_on(self, slot: Slot) -> Iterator[Listener]:
+        """The sessions that use this connection, if it is one caller's own."""
+        for listener in self._by_caller.get(slot.key.caller, ()):
+            host = listener.host
+            if (
+                host.session
+                and slot.key.server in self._in_force.view(host).servers
+                and key_for(slot.upstream, host) == slot.key
+            ):
+                yield listener
+
+    def _listeners(self, caller: str) -> Iterator[Listener]:
+        for listeners in [self._by_caller.get(caller, set())] if caller else self._by_caller.values():
+            yield from listeners
+
+    def _resource_updated(self, slot: Slot, params: Object) -> None:
+        uri, policy = text_of(params.get("uri")) or "", self._in_force.policy
+        for parent in _itself_and_parents(uri):
+            for listener, spelled in self._by_topic.get((slot, ("resourceSubscriptions", parent)), ()):
+                if policy.decide_resource(listener.host.caller.persona, slot.key.server, uri).effect == "allow":
+                    listener.notify(UPDATED, {**params, "uri": spelled + uri.removeprefix(parent)})
+
+    def _tell_sessions(self, slot: Slot, method: str, params: Object) -> None:
+        for listener in self.sessions_on(slot):
+            host = listener.host
+            if method == "notifications/tasks/status" and host.revision == LATEST_SESSION:
+                listener.notify(method, expose_task_id(self._seals, host, slot.key.server, dict(params)))
+            elif (method == "notifications/message" and wants_log(host, params)) or (
+                method == "notifications/elicitation/complete" and host.capabilities.urls
+            ):
+                listener.notify(method, params)
+
+
+def _itself_and_parents(uri: str) -> set[str]:
+    """An update may name a part of what was subscribed to."""
+    cuts = [at for at, char in enumerate(uri[:2048]) if char in "/#?"]
+    return {uri, *(uri[:at] for at in cuts), *(uri[: at + 1] for at in cuts)}

@@ -1,0 +1,52 @@
+"""What every phase knows about one request."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from gateway.pipeline.record import CallRecord
+from gateway.policy.decision import Policy
+from gateway.policy.view import View
+from gateway.ports import Channel, Host
+from gateway.protocol.errors import INVALID_PARAMS, RpcError
+from gateway.protocol.from_host import Request
+from gateway.protocol.rawjson import Object, members
+from gateway.protocol.revisions import PER_LEG_META
+
+T = TypeVar("T")
+
+_TYPE_NAMES: dict[type, str] = {str: "a string", dict: "an object", list: "an array"}
+
+
+@dataclass(slots=True)
+class Context:
+    host: Host
+    request: Request
+    channel: Channel
+    record: CallRecord
+    policy: Policy
+    view: View
+
+    def required(self, name: str, kind: type[T], within: dict[str, Any] | None = None) -> T:
+        value = (self.request.params if within is None else within).get(name)
+        if type(value) is not kind:
+            raise RpcError(INVALID_PARAMS, f'"{name}" must be {_TYPE_NAMES[kind]}')
+        return value
+
+    def optional(self, name: str, kind: type[T], within: dict[str, Any] | None = None) -> T | None:
+        is_absent = (self.request.params if within is None else within).get(name) is None
+        return None if is_absent else self.required(name, kind, within)
+
+    def outbound(self, **replaced: Any) -> Object:
+        """The host's own bytes, less what belongs to its leg only."""
+        request = self.request
+        params = {**request.raw, **replaced}
+        if "_meta" in params:
+            del params["_meta"]
+            meta: Object = {}
+            if not PER_LEG_META.issuperset(request.meta):
+                meta = {key: value for key, value in members(request.raw["_meta"]).items() if key not in PER_LEG_META}
+            if request.meta.get("progressToken") is not None:
+                meta["progressToken"] = None
+            if meta:
+                params["_meta"] = meta
+        return params

@@ -1,0 +1,74 @@
+"""Comparing each connection's offer with the lock: what may be used, what is reported, what is followed live."""
+
+import logging
+from collections.abc import Callable, Container
+
+import msgspec
+
+from gateway.audit.journal import Journal
+from gateway.catalog.drift import compare, version_objection
+from gateway.pipeline.in_force import PolicyInForce
+from gateway.ports import Verdict
+from gateway.protocol.offer import KINDS, Offer
+from gateway.protocol.revisions import STATELESS
+from gateway.upstreams.slot import Slot, SlotKey
+
+log = logging.getLogger(__name__)
+
+_MAX_REPORTED = 100
+_LIST_OF = {"tools": "tools", "prompts": "prompts", "templates": "resources"}
+
+
+class DriftWatch:
+    def __init__(self, in_force: PolicyInForce, journal: Journal, list_changed: Callable[[str, str], None]) -> None:
+        self._in_force = in_force
+        self._journal = journal
+        self._list_changed = list_changed
+        self._seen: dict[str, dict[SlotKey, list[str]]] = {}
+
+    def drift_of(self, server: str) -> list[str]:
+        return sorted({change for changes in self._seen.get(server, {}).values() for change in changes})
+
+    def judge(self, slot: Slot, offer: Offer, previous: Offer | None, live_keys: Container[SlotKey]) -> Verdict:
+        server, settings, in_force = slot.key.server, slot.upstream.settings, self._in_force
+        offer, locked = in_force.portable.for_lock(offer), in_force.lock.servers[server]
+        changes = list(compare(locked, offer))
+        self._report(slot, [str(change)[:200] for change in changes if change.is_drift][:_MAX_REPORTED], live_keys)
+        withheld = version_objection(settings, locked.version, offer.version)
+        if settings.on_drift == "accept" and not withheld:
+            # A stateless server is listed with every capability declared, so what it leaves out is gone.
+            self._follow(server, offer, in_force.offers[server] if offer.protocol == STATELESS else previous)
+            changes = list(compare(in_force.offers[server], offer))
+        return Verdict(
+            withheld,
+            changed=frozenset((change.kind or "", change.name) for change in changes if change.what == "contract"),
+            unlisted=frozenset((change.kind or "", change.name) for change in changes if change.what == "unlisted"),
+        )
+
+    def _report(self, slot: Slot, changes: list[str], live_keys: Container[SlotKey]) -> None:
+        server = slot.key.server
+        new = sorted(set(changes) - set(self.drift_of(server)))
+        # What a connection showed stands after it closes, until another has looked.
+        still_open = {key: seen for key, seen in self._seen.get(server, {}).items() if key in live_keys}
+        self._seen[server] = still_open | {slot.key: changes}
+        if new:
+            is_accepted = slot.upstream.settings.on_drift == "accept"
+            self._journal.event("drift", server=server, changes=new, accepted=is_accepted)
+            step = "followed, as on_drift is accept" if is_accepted else f"review it with `wicket lock {server}`"
+            log.warning("%s differs from the lock: %s; %s", server, "; ".join(new[:10]), step)
+
+    def _follow(self, server: str, offer: Offer, complete_before: Offer | None) -> None:
+        """Adopts what is new or changed. A thing is dropped only if `complete_before` had it: lists vary by client."""
+        current = self._in_force.offers[server]
+        lists = {}
+        for kind in KINDS:
+            dropped = complete_before.named(kind) if complete_before else {}
+            named = {name: item for name, item in current.named(kind).items() if name not in dropped} | offer.named(
+                kind
+            )
+            lists[kind] = list(named.values())
+        followed = msgspec.structs.replace(offer, **lists)
+        if changes := list(compare(current, followed)):
+            self._in_force.adopt(server, followed)
+            for name in {_LIST_OF[change.kind] for change in changes if change.kind}:
+                self._list_changed(name, server)

@@ -1,0 +1,210 @@
+"""One call's dealings with its server: the connection, the write turn, the deadline, and what may be sent again."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from gateway.catalog.entries import Entry
+from gateway.pipeline.deadline import Deadline
+from gateway.pipeline.record import CallRecord
+from gateway.pipeline.refusal import Refusal
+from gateway.ports import Call, Host
+from gateway.protocol.capabilities import Capabilities
+from gateway.protocol.rawjson import Object
+from gateway.upstreams.connection import Connection
+from gateway.upstreams.failures import Unavailable, UpstreamFailure
+from gateway.upstreams.pool import Pool, relayed_capabilities
+from gateway.upstreams.server import Upstream
+from gateway.upstreams.slot import Slot
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# A call with a short `timeout` still gives a cold server this long to start.
+_MIN_START_WAIT = 15
+
+
+class Relay:
+    __slots__ = (
+        "_has_turn", "_may_have_run", "_pool", "_turn_wanted", "call", "capabilities", "connection", "deadline",
+        "entry", "headers", "host", "is_read", "record", "slot", "upstream",
+    )  # fmt: skip
+
+    def __init__(self, pool: Pool, server: str, host: Host, entry: Entry | None = None) -> None:
+        self.upstream: Upstream = pool.upstreams[server]
+        self.host = host
+        self.entry = entry
+        self.is_read = entry is None or entry.tool_class == "read"
+        self.deadline = Deadline(self.upstream.settings.timeout)
+        # Set by the owner where they apply.
+        self.call: Call | None = None
+        self.record: CallRecord | None = None
+        self.headers: dict[str, str] | None = None
+        # Set on connecting.
+        self.slot: Slot | None = None
+        self.connection: Connection
+        self.capabilities: Capabilities
+        self._pool = pool
+        self._has_turn = False
+        self._turn_wanted = not self.is_read and self.upstream.write_turns is not None
+        self._may_have_run = False
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Connects, and does `work` within the deadline. Does it again only if it never ran, or only reads."""
+        is_retry = False
+        try:
+            while True:
+                try:
+                    self._take_slot()
+                    slot = self.slot
+                    assert slot
+                    connection = slot.connection
+                    if connection is None or connection.refreshed:
+                        connection = await self._wait_for(slot)
+                    self._admit(connection)
+                    self.deadline.start()
+                    if self._turn_wanted:
+                        await self.take_turn()
+                    return await work()
+                except UpstreamFailure as failure:
+                    self.deadline.stop()
+                    if failure.is_transient and self.slot:
+                        self.slot.suspect()
+                    if is_retry or not failure.is_transient or (self._may_have_run and not self.is_read):
+                        raise self._refusal_for(failure) from None
+                    is_retry = True
+        except asyncio.CancelledError:
+            if not self.deadline.caused_cancellation():
+                raise
+            raise self._timed_out() from None
+        finally:
+            self._turn_wanted = False
+            self.deadline.stop()
+            self.give_turn()
+            self._leave_slot()
+
+    async def send(self, method: str, params: Object) -> Object:
+        slot, call, connection = self.slot, self.call, self.connection
+        assert slot
+        attribution = slot.inbound.attribution
+        if call:
+            attribution.enter(call, attribution.running)
+        ran_before, self._may_have_run = self._may_have_run, True
+        record, started = self.record, time.perf_counter()
+        try:
+            result, size = await connection.request(
+                method, params, self.capabilities, call, self._log_level(connection), self.headers
+            )
+        except Unavailable:
+            self._may_have_run = ran_before
+            raise
+        finally:
+            if call:
+                attribution.leave(call)
+            if self.record:
+                # A parked call has a new record for each round, and the time between rounds is nobody's.
+                since = started if self.record is record else self.record.started
+                self.record.upstream_seconds = (self.record.upstream_seconds or 0) + time.perf_counter() - since
+        slot.breaker.failures = 0
+        if self.record:
+            ending = self.record.ending
+            ending.reply_bytes, ending.upstream_protocol = size, connection.offer.protocol
+            ending.server_version = connection.offer.version[:100]
+        return result
+
+    async def refresh(self) -> None:
+        """Compares the server with the lock again, and goes on only if the call may still be made."""
+        self.connection.refresh(hold_calls=True)
+        if self.connection.refreshed:
+            await asyncio.shield(self.connection.refreshed)
+        self._admit(self.connection)
+
+    def send_later(self, method: str, params: Object) -> None:
+        """For a request that must go out although this call is ending."""
+        assert self.slot
+        self.slot.request_later(self.connection, method, params, self.capabilities)
+
+    async def take_turn(self) -> None:
+        turns = self.upstream.write_turns
+        if turns and self._turn_wanted and not self._has_turn:
+            await turns.take()
+            if self._has_turn or not self._turn_wanted:
+                turns.give_back()
+            else:
+                self._has_turn = True
+
+    def give_turn(self) -> None:
+        if self._has_turn and self.upstream.write_turns:
+            self._has_turn = False
+            self.upstream.write_turns.give_back()
+
+    def _take_slot(self) -> None:
+        self._leave_slot()
+        self.slot = self._pool.slot_for(self.upstream, self.host)
+        self.slot.users += 1
+
+    def _leave_slot(self) -> None:
+        if self.slot:
+            self.slot.users -= 1
+            self.slot.last_used = time.monotonic()
+            self.slot = None
+
+    async def _wait_for(self, slot: Slot) -> Connection:
+        patience = max(self.upstream.settings.timeout, _MIN_START_WAIT)
+        try:
+            async with asyncio.timeout(patience):
+                return await slot.ready(self.call)
+        except TimeoutError:
+            raise Unavailable(f"it is not ready after {patience:g} s") from None
+
+    def _admit(self, connection: Connection) -> None:
+        self.connection = connection
+        self.capabilities = relayed_capabilities(self.upstream, self.host)
+        verdict, entry, server = connection.verdict, self.entry, self.upstream.name
+        if verdict.withheld:
+            raise Refusal(
+                "drift", f"The server {server} is withheld and awaits review: {verdict.withheld}.{self._help()}"
+            )
+        if entry is None or not (verdict.changed or verdict.unlisted):
+            return
+        if (entry.kind, entry.name) in verdict.changed:
+            raise Refusal(
+                "drift", f"{entry.exposed} has changed since it was approved, and awaits review.{self._help()}"
+            )
+        if (entry.kind, entry.name) in verdict.unlisted:
+            problem = f"{entry.exposed} is unavailable: the server {server} does not offer it to this caller and host."
+            raise Refusal("unavailable", problem)
+
+    def _log_level(self, connection: Connection) -> str | None:
+        # A session that has set no level gets what the server chooses, and a stateless server would choose nothing.
+        is_default = self.host.log_level is None and self.host.session is not None and connection.is_stateless
+        return "info" if is_default else self.host.log_level
+
+    def _help(self) -> str:
+        return f" Ask {self.upstream.settings.owner or 'the operator of this gateway'}."
+
+    def _aftermath(self) -> str:
+        if not self._may_have_run:
+            return "The call did not run."
+        if self.is_read:
+            return "It is safe to try again."
+        return "Outcome unknown: the call may have run. Check before repeating it."
+
+    def _refusal_for(self, failure: UpstreamFailure) -> Refusal:
+        server, owner = self.upstream.name, self.upstream.settings.owner
+        log.debug("A call to %s failed: %s", server, failure)
+        state = "is unavailable" if isinstance(failure, Unavailable) else "failed"
+        contact = f" Its owner is {owner}." if owner else ""
+        return Refusal(failure.outcome, f"The server {server} {state}: {failure.summary}. {self._aftermath()}{contact}")
+
+    def _timed_out(self) -> Refusal:
+        if self.slot and self._may_have_run:
+            self.slot.suspect()
+        waited_for = "answer" if self._may_have_run else "finish earlier writes"
+        limit = self.upstream.settings.timeout
+        return Refusal(
+            "timeout", f"Timed out: {self.upstream.name} did not {waited_for} within {limit:g} s. {self._aftermath()}"
+        )

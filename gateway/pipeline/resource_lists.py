@@ -1,0 +1,77 @@
+"""Live resource lists. A slow server delays one listing by the deadline, and later ones not at all."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from gateway.background import Background
+from gateway.pipeline.known_uris import KnownUris, Listing
+from gateway.pipeline.relay import Relay
+from gateway.ports import Host
+from gateway.protocol.errors import RpcError
+from gateway.protocol.rawjson import Object, dig, members, text_of
+from gateway.upstreams.listing import all_pages
+from gateway.upstreams.pool import Pool, key_for
+from gateway.upstreams.slot import SlotKey
+
+log = logging.getLogger(__name__)
+
+# For this long, a list stands in for a server that has since been stopped as idle.
+_RECENT_SECONDS = 3600
+
+
+class ResourceLists:
+    def __init__(self, pool: Pool, known: KnownUris, deadline: float, came_late: Callable[[Host, str], None]) -> None:
+        self._pool = pool
+        self._known = known
+        self._deadline = deadline
+        self._came_late = came_late
+        self._tasks = Background()
+        self._late: set[tuple[str, SlotKey]] = set()
+        # Servers that failed after being late. They are not waited for until they answer again.
+        self._unresponsive: set[tuple[str, SlotKey]] = set()
+
+    async def of(self, host: Host, servers: list[str], *, max_age: float = 0) -> dict[str, Listing]:
+        """Each server's list: a fresh one where it comes in time, or else the last that this caller was given."""
+        caller, fetching = host.caller.name, {}
+        for server in servers:
+            key = caller, key_for(self._pool.upstreams[server], host)
+            slot, listing = self._pool.slots.get(key[1]), self._known.listing_of(caller, server)
+            good_for = max_age if slot and slot.connection else _RECENT_SECONDS
+            if key not in self._late and (listing is None or time.monotonic() - listing.at >= good_for):
+                fetching[key] = self._tasks.start(self._fetch(host, server, key))
+        try:
+            if awaited := [task for key, task in fetching.items() if key not in self._unresponsive]:
+                await asyncio.wait(awaited, timeout=self._deadline)
+        finally:
+            self._late.update(key for key, task in fetching.items() if not task.done())
+        return {server: listing for server in servers if (listing := self._known.listing_of(caller, server))}
+
+    async def stop(self) -> None:
+        await self._tasks.stop()
+
+    async def _fetch(self, host: Host, server: str, key: tuple[str, SlotKey]) -> None:
+        relay = Relay(self._pool, server, host)
+
+        async def page(method: str, params: Object) -> tuple[Object, int]:
+            return await relay.connection.request(method, params, relay.capabilities)
+
+        try:
+            limit = relay.upstream.limits.reply_size
+            items, last_page = await relay.run(lambda: all_pages(page, "resources/list", "resources", limit))
+        except RpcError as error:
+            log.warning("Could not list the resources of %s: %s", server, error)
+            # A session's own connection ends with it, so there is nothing to remember.
+            if key in self._late and not key[1].session:
+                self._unresponsive.add(key)
+            return
+        finally:
+            was_late = key in self._late
+            self._late.discard(key)
+        self._unresponsive.discard(key)
+        resources = {uri: item for item in map(members, items) if (uri := text_of(item.get("uri"))) is not None}
+        ttl = dig(last_page, "ttlMs")
+        self._known.listed(host.caller.name, server, Listing(resources, ttl if type(ttl) is int and ttl > 0 else 0))
+        if was_late:
+            self._came_late(host, server)

@@ -1,0 +1,129 @@
+"""Resources: listing them, and finding the one server that a URI belongs to."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from gateway.catalog.uris import expose_uri, split_uri
+from gateway.pipeline.context import Context
+from gateway.pipeline.forwarding import Forwarder
+from gateway.pipeline.known_uris import KnownUris
+from gateway.pipeline.named import refuse_cursor, resolve
+from gateway.pipeline.resource_lists import ResourceLists
+from gateway.policy.decision import NOT_FOUND
+from gateway.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
+from gateway.protocol.rawjson import Object, members, text_of
+
+if TYPE_CHECKING:
+    from mcp import UriTemplate
+
+# How old a list may be and still say who owns a URI.
+_OWNERSHIP_SECONDS = 5
+
+
+class Resources:
+    def __init__(self, forwarder: Forwarder, lists: ResourceLists, known: KnownUris) -> None:
+        self._forwarder = forwarder
+        self._lists = lists
+        self._known = known
+
+    async def list_all(self, context: Context) -> Object:
+        refuse_cursor(context)
+        view, listed = context.view, dict[str, Object]()
+        listings = await self._lists.of(context.host, view.resource_servers)
+        for server, listing in listings.items():
+            for uri, resource in listing.resources.items():
+                if _is_allowed(context, server, uri):
+                    exposed = expose_uri(view.tag_of(server), uri)
+                    listed.setdefault(exposed, {**resource, "uri": exposed})
+        is_whole = len(listings) == len(view.resource_servers)
+        ttl = min((listing.ttl_ms for listing in listings.values()), default=0) if is_whole else 0
+        return {"resources": list(listed.values()), "ttlMs": ttl}
+
+    async def read(self, context: Context) -> Object:
+        asked = context.required("uri", str)
+        server, uri = await self.resolve(context, asked)
+        try:
+            params = context.outbound(uri=uri)
+            return await self._forwarder.converse(context, server, params, None, context.request.mirrored)
+        except RpcError as error:
+            if text_of((data := members(error.body.get("data"))).get("uri")) == uri:
+                error.body["data"] = {**data, "uri": asked}
+            raise
+
+    async def complete(self, context: Context) -> Object:
+        reference = context.required("ref", dict)
+        if reference.get("type") == "ref/prompt":
+            entry, _ = resolve(context, "prompts", context.required("name", str, reference), None)
+            server, target = entry.server, {"name": entry.name}
+        elif reference.get("type") == "ref/resource":
+            entry, uri = None, context.required("uri", str, reference)
+            server, uri = await self.resolve(context, uri, missing_code=INVALID_PARAMS)
+            target = {"uri": uri}
+        else:
+            raise RpcError(INVALID_PARAMS, '"ref.type" must be "ref/prompt" or "ref/resource"')
+        if "completions" not in context.policy.catalog.offers[server].capabilities:
+            return {"completion": {"values": []}}
+        # Built anew, so that the server reads only the reference that was judged.
+        params = context.outbound(ref={"type": reference["type"], **target})
+        return await self._forwarder.exchange(context, server, params, entry)
+
+    async def resolve(self, context: Context, asked: str, missing_code: int = RESOURCE_NOT_FOUND) -> tuple[str, str]:
+        """The server and its own URI. What the caller may not read is answered as what does not exist."""
+        record = context.record
+        record.about(asked)
+        record.fields.tool_class = "read"
+        owners, uri = await self._owners(context, asked)
+        allowed = [server for server in owners if _is_allowed(context, server, uri)]
+        if len(allowed) > 1:
+            record.decided(NOT_FOUND)
+            choices = [expose_uri(tag, uri) if (tag := context.view.tag_of(s)) else f"/mcp/{s}" for s in allowed]
+            raise RpcError(INVALID_PARAMS, f"Several servers offer this URI. Use one of: {', '.join(choices)}")
+        if server := next(iter(allowed or owners), None):
+            record.about(asked, server, uri)
+        record.decided(
+            context.policy.decide_resource(context.host.caller.persona, server, uri) if server else NOT_FOUND
+        )
+        if not allowed:
+            raise RpcError(missing_code, "Resource not found", {"uri": asked})
+        return allowed[0], uri
+
+    async def _owners(self, context: Context, asked: str) -> tuple[list[str], str]:
+        view, host, tags = context.view, context.host, context.policy.catalog.tags
+        if host.only_server:
+            return [host.only_server], asked
+        if (tagged := split_uri(asked)) and (owners := [server for server, tag in tags.items() if tag == tagged[0]]):
+            return owners, tagged[1]
+
+        servers = view.resource_servers
+        # A lone server without a prefix owns every URI that no other claims.
+        unprefixed = [server for server in servers if not tags[server]]
+        fallback = unprefixed if len(unprefixed) == 1 else []
+        if servers == fallback:
+            return fallback, asked
+        listings = await self._lists.of(host, servers, max_age=_OWNERSHIP_SECONDS)
+        linkers = self._known.linkers_of(host.caller.name, asked)
+        owners = [s for s in servers if s in linkers or (s in listings and asked in listings[s].resources)]
+        owners = owners or [server for server in servers if _fits_a_template(context, server, asked)]
+        # A URI that an unprefixed server claims is spelled exactly as the gateway exposes it.
+        return [server for server in owners if not tags[server]] or owners or fallback, asked
+
+
+def _is_allowed(context: Context, server: str, uri: str) -> bool:
+    return context.policy.decide_resource(context.host.caller.persona, server, uri).effect == "allow"
+
+
+def _fits_a_template(context: Context, server: str, uri: str) -> bool:
+    for template in context.policy.catalog.offers[server].named("templates"):
+        if template == uri or ((parsed := _parse_template(template)) and parsed.match(uri) is not None):
+            return True
+    return False
+
+
+@lru_cache(maxsize=4096)
+def _parse_template(template: str) -> "UriTemplate | None":
+    from mcp import UriTemplate
+
+    try:
+        return UriTemplate.parse(template)
+    except ValueError:
+        return None

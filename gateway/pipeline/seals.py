@@ -1,0 +1,78 @@
+"""What the gateway hands to a host and must be able to trust when it comes back."""
+
+import base64
+import hmac
+import time
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from gateway.protocol.errors import INVALID_PARAMS, RpcError
+from gateway.store.state import StateDirectory
+
+if TYPE_CHECKING:
+    from mcp.server.request_state import AESGCMRequestStateCodec
+
+_KEY_FILE = "secret.key"
+
+
+class RoundState(msgspec.Struct, array_like=True):
+    """Carried in `requestState` from one round of a call to the next."""
+
+    # The caller, endpoint, method, name and arguments that it may come back with.
+    bound_to: list[str | None]
+    expires: float
+    call: str
+    round: int
+    # The method of each question, by its key.
+    asked: dict[str, str]
+    # Exactly one of these says how the call goes on.
+    upstream_state: str | None = None
+    parked: str | None = None
+    is_link_refusal: bool = False
+
+
+class Seals:
+    def __init__(self, state: StateDirectory) -> None:
+        self._key = state.key(_KEY_FILE)
+
+    def seal(self, state: RoundState) -> str:
+        return self._codec.seal(msgspec.json.encode(state))
+
+    def unseal(self, token: str, bound_to: list[str | None]) -> RoundState:
+        from mcp.server.request_state import InvalidRequestState
+
+        try:
+            state = msgspec.json.decode(self._codec.unseal(token), type=RoundState)
+        except (InvalidRequestState, msgspec.DecodeError):
+            raise invalid_state() from None
+        if state.bound_to != bound_to or state.expires < time.time():
+            raise invalid_state()
+        return state
+
+    def task_id(self, caller: str, server: str, upstream_id: str) -> str:
+        """The same each time, and good after a restart, as the task itself may be."""
+        payload = base64.urlsafe_b64encode(upstream_id.encode()).decode().rstrip("=")
+        return f"{server}.{payload}.{self._signature(caller, server, payload)}"
+
+    def task_of(self, caller: str, task_id: str) -> tuple[str, str] | None:
+        """The server and its own id, if the task is this caller's."""
+        parts = task_id.split(".")
+        if len(parts) != 3 or not hmac.compare_digest(parts[2].encode(), self._signature(caller, *parts[:2]).encode()):
+            return None
+        return parts[0], base64.urlsafe_b64decode(parts[1] + "==").decode()
+
+    def _signature(self, *parts: str) -> str:
+        return hmac.digest(self._key, msgspec.json.encode(["task", *parts]), "sha256")[:16].hex()
+
+    @cached_property
+    def _codec(self) -> "AESGCMRequestStateCodec":
+        from mcp.server.request_state import AESGCMRequestStateCodec
+
+        return AESGCMRequestStateCodec([self._key])
+
+
+def invalid_state() -> RpcError:
+    problem = "Invalid or expired requestState. Make the call again from the start."
+    return RpcError(INVALID_PARAMS, problem, {"reason": "invalid_request_state"})

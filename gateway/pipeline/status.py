@@ -1,0 +1,31 @@
+"""How the gateway is doing: one account for `wicket status`, `/api/status` and the metrics."""
+
+from collections import Counter
+from typing import Any
+
+from gateway.pipeline.pipeline import Pipeline
+
+
+def status_of(pipeline: Pipeline) -> dict[str, Any]:
+    in_force, pool = pipeline.in_force, pipeline.pool
+    connections = Counter(key.server for key, slot in pool.slots.items() if slot.connection)
+    return {
+        "config": in_force.setup.digest,
+        "audit_error": pipeline.recorder.journal.failure,
+        "sessions": len(pipeline.subscriptions.sessions),
+        "in_flight": pipeline.in_flight.total(),
+        "servers": [
+            {
+                "name": name,
+                "state": "down" if upstream.failure else "up" if connections[name] else "idle",
+                "cause": upstream.failure and in_force.setup.secrets.mask(upstream.failure),
+                "version": in_force.offers[name].version,
+                "protocol": in_force.offers[name].protocol,
+                "tools": len(in_force.offers[name].tools),
+                "connections": connections[name],
+                "restarts": upstream.restarts,
+                "drift": pipeline.watch.drift.drift_of(name),
+            }
+            for name, upstream in pool.upstreams.items()
+        ],
+    }
