@@ -1,0 +1,157 @@
+"""The one place where things are wired together."""
+
+import asyncio
+import gc
+import importlib
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.audit.chain import load_key
+from gateway.audit.journal import Journal
+from gateway.background import Background
+from gateway.config.loading import Setup
+from gateway.pipeline.in_force import PolicyInForce, locked_policy
+from gateway.pipeline.pipeline import Pipeline
+from gateway.pipeline.record import Recorder
+from gateway.pipeline.seals import Seals
+from gateway.pipeline.status import status_of
+from gateway.ports import Caller
+from gateway.protocol.revisions import STATELESS
+from gateway.store.presence import Presence
+from gateway.store.state import StateDirectory
+from gateway.telemetry.metrics import Metrics
+from gateway.upstreams.server import Upstream
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 1
+
+
+@dataclass
+class Gateway:
+    pipeline: Pipeline
+    # Each is run once a second.
+    chores: list[Callable[[], None]] = field(default_factory=list)
+
+
+@asynccontextmanager
+async def running(in_force: PolicyInForce, serving: str) -> AsyncIterator[Gateway]:
+    """`serving` tells `wicket status` how hosts reach this process."""
+    setup = in_force.setup
+    state, audit = StateDirectory(setup.config.state_dir), setup.config.audit
+    with ExitStack() as stack:
+        journal = Journal(state, load_key(audit, state, create=True), audit.file_size)
+        stack.callback(journal.close)
+        presence = Presence(state)
+        stack.callback(presence.close)
+        upstreams = {
+            name: Upstream(name, setup, state, stateless=offer.protocol == STATELESS)
+            for name, offer in in_force.policy.catalog.offers.items()
+        }
+
+        def status() -> dict[str, Any]:
+            return {"pid": os.getpid(), "serving": serving, **status_of(pipeline)}
+
+        pipeline = Pipeline(in_force, upstreams, Recorder(journal, Metrics(status), setup.digest), Seals(state))
+        gateway = Gateway(pipeline, [pipeline.pool.maintain, lambda: presence.publish(status())])
+        presence.publish(status())
+        background = Background()
+        background.start(_tick(gateway.chores))
+        background.start(_keep_journal(journal))
+        try:
+            yield gateway
+        finally:
+            await background.stop()
+            await pipeline.close()
+
+
+async def serve_http(setup: Setup, started: Callable[[str], None]) -> None:
+    """Until a signal. `started` is given the gateway's address."""
+    from gateway.dashboard.site import build_scrape_site, build_site
+    from gateway.hosts.front import Front
+    from gateway.hosts.listener import Listener
+    from gateway.hosts.sign_in import SignIn
+
+    config, in_force, stop = setup.config, locked_policy(setup), _stop_on_signal()
+    listeners = [Listener(config.listen, config.tls, "listen")]
+    if config.metrics.listen:
+        listeners.append(Listener(config.metrics.listen, None, "metrics.listen"))
+    _load_sdk()
+    async with running(in_force, listeners[0].url) as gateway:
+        pipeline = gateway.pipeline
+        sign_in = SignIn(pipeline)
+        front = Front(pipeline, sign_in, build_site(pipeline, sign_in))
+        gateway.chores.append(front.maintain)
+        listeners[0].start(front, config.limits.drain)
+        pipeline.pool.watch_stateless_servers()
+        _tune_process()
+        if config.metrics.listen:
+            listeners[1].start(build_scrape_site(pipeline), config.limits.drain)
+            log.info("Metrics are at %s/metrics", listeners[1].url)
+        started(listeners[0].url)
+        await stop.wait()
+        log.info("Stopping; calls in flight have %g s to finish", config.limits.drain)
+        pipeline.is_stopping = True
+        await asyncio.gather(front.end_streams(), *(listener.stop() for listener in listeners))
+
+
+async def serve_stdio(setup: Setup, caller: Caller, only_server: str | None) -> None:
+    from gateway.hosts import stdio
+
+    in_force, stop = locked_policy(setup), _stop_on_signal()
+    async with running(in_force, f"stdio, as {caller.persona}") as gateway:
+        # Listing needs none of it, and hosts wait only seconds for their first list.
+        asyncio.get_running_loop().call_later(0.1, threading.Thread(target=_load_sdk).start)
+        _tune_process()
+        await stdio.serve_stdio(gateway.pipeline, caller, only_server, stop)
+
+
+async def _tick(chores: list[Callable[[], None]]) -> None:
+    while True:
+        await asyncio.sleep(_TICK_SECONDS)
+        for chore in chores:
+            try:
+                chore()
+            except Exception:
+                log.exception("A periodic task failed")
+
+
+async def _keep_journal(journal: Journal) -> None:
+    while True:
+        await asyncio.sleep(_TICK_SECONDS)
+        await journal.maintain()
+
+
+def _stop_on_signal() -> asyncio.Event:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        if sys.platform == "win32":
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+        else:
+            loop.add_signal_handler(number, stop.set)
+    return stop
+
+
+def _load_sdk() -> None:
+    """It takes about a second, which no call should have to wait for."""
+    importlib.import_module("mcp")
+
+
+def _tune_process() -> None:
+    # What is loaded by now stays, so the collector need not keep looking at it.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    if sys.platform != "win32":
+        import resource
+
+        # The usual soft limit of 1,024 open files is about a thousand hosts.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

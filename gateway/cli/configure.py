@@ -1,0 +1,108 @@
+"""Commands that write or check the configuration."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gateway.cli.common import (
+    chosen_persona,
+    config_option,
+    counted,
+    json_option,
+    load_setup,
+    persona_option,
+    print_json,
+    say,
+)
+from gateway.config.problems import SetupError
+
+
+@click.command()
+@config_option
+def init(path: Path) -> None:
+    """Write a starter configuration."""
+    from importlib.resources import files
+
+    try:
+        with path.open("xb") as file:
+            file.write(files("gateway.config").joinpath("starter.yaml").read_bytes())
+    except FileExistsError:
+        raise SetupError(f"{path} exists already. Edit it, or name another file with -c.") from None
+    except OSError as error:
+        raise SetupError(f"Cannot write {path}: {error.strerror}. Name another file with -c.") from None
+    setup = load_setup(path)
+    say(f"Wrote {path}. Add your servers to it, then run:")
+    for step in (setup.command("lock"), f"{setup.command('key')} NAME --persona reader", setup.command("serve")):
+        say(f"  {step}")
+
+
+@click.command()
+@config_option
+@json_option
+def check(path: Path, as_json: bool) -> None:
+    """Check the configuration and the lock, offline."""
+    from gateway.pipeline.in_force import locked_policy
+    from gateway.policy.review import idle_patterns, unusable_tools
+
+    try:
+        setup = load_setup(path)
+        policy = locked_policy(setup).policy
+    except SetupError as error:
+        if as_json:
+            print_json({"ok": False, "errors": str(error).splitlines(), "warnings": []})
+        raise
+    warnings = [setup.describe(problem) for problem in (*setup.unset, *unusable_tools(policy), *idle_patterns(policy))]
+    if as_json:
+        return print_json({"ok": True, "errors": [], "warnings": warnings})
+    for warning in warnings:
+        say(f"warning: {warning}")
+    config, tools = setup.config, sum(len(offer.tools) for offer in policy.catalog.offers.values())
+    counts = {
+        "server": len(config.enabled_servers),
+        "tool": tools,
+        "persona": len(config.personas),
+        "caller": len(config.callers),
+    }
+    return click.echo(f"{path} is valid: {', '.join(counted(number, noun) for noun, number in counts.items())}.")
+
+
+@click.command()
+@click.argument("name")
+@config_option
+@persona_option
+@click.option("--role", "roles", multiple=True, type=click.Choice(["auditor", "approver"]), help="May be repeated.")
+@click.option("--replace", is_flag=True, help="Give an existing caller a new key; the old one stops working.")
+@json_option
+def key(name: str, path: Path, persona: str | None, roles: tuple[str, ...], replace: bool, as_json: bool) -> None:
+    """Make a key for a caller, show it once, and store its hash."""
+    from gateway.config.editing import on_one_line
+    from gateway.config.units import caller_name
+    from gateway.identity.keys import hash_key, mint_key
+    from gateway.store.config_file import change_section
+
+    setup, minted = load_setup(path), mint_key()
+    try:
+        existing = setup.config.callers.get(caller_name(name))
+    except ValueError as error:
+        raise SetupError(f"{error}.") from None
+    if existing and not replace:
+        raise SetupError(f"{name} has a key already. Add --replace to give them a new one in its place.")
+    persona = chosen_persona(setup, persona or (existing.persona if existing else None))
+
+    def add(callers: dict[str, Any]) -> None:
+        if name not in callers:
+            callers[name] = on_one_line({})
+        callers[name].pop("key", None)
+        callers[name].update(
+            {"persona": persona, "key_sha256": hash_key(minted)} | ({"roles": list(roles)} if roles else {})
+        )
+
+    change_section(setup, "callers", add)
+    if as_json:
+        return print_json({"caller": name, "persona": persona, "key": minted})
+    say(f"The key for {name} ({persona}) is shown only this once; {path} has its hash.")
+    return click.echo(minted)
+
+
+COMMANDS = (init, check, key)

@@ -1,0 +1,150 @@
+"""Taking a person through what their servers offer now."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from gateway.catalog.drift import Change, compare
+from gateway.catalog.entries import Catalog
+from gateway.catalog.lock import FORMAT, Lock, read_lock, write_lock
+from gateway.catalog.names import qualified
+from gateway.cli.common import counted, one_of, print_json, run, say
+from gateway.config.loading import Setup
+from gateway.config.problems import SetupError
+from gateway.locking.merging import accept
+from gateway.locking.report import Report
+from gateway.locking.surveys import survey_servers
+from gateway.policy.decision import Policy
+from gateway.policy.review import clashes, idle_patterns, unusable_tools
+from gateway.protocol.offer import Offer
+from gateway.protocol.text import printable
+
+_COLOURS = {"+": "green", "-": "red", "!": "yellow"}
+
+
+@dataclass(frozen=True)
+class Choices:
+    tools: tuple[str, ...]
+    yes: bool
+    accept_new: bool
+    check: bool
+    as_json: bool
+
+
+class LockReview:
+    def __init__(self, setup: Setup, choices: Choices) -> None:
+        self._setup = setup
+        self._choices = choices
+        self._lock = read_lock(setup.lock_path)
+        self._offers = dict(self._lock.servers)
+        self._summary: dict[str, Any] = {}
+        self._is_settled = True
+
+    def run(self, named: Sequence[str]) -> bool:
+        """False if a server failed, drifted under `--check`, or had a change that nobody decided on."""
+        setup = self._setup
+        names = [one_of("enabled server", name, setup.config.enabled_servers) for name in named]
+        surveyed = run(survey_servers(setup, self._lock, names or list(setup.config.enabled_servers)))
+        live = {name: offer for name, offer in surveyed.items() if isinstance(offer, Offer)}
+        self._require_tools(live)
+        before, after = self._policy(self._offers), self._policy(self._offers | live)
+        for name, offer in surveyed.items():
+            if isinstance(offer, SetupError):
+                click.echo(offer, err=True)
+                self._summary[name], self._is_settled = {"error": str(offer)}, False
+            else:
+                self._review(name, offer, Report(name, before, after))
+        for name in () if named else sorted(self._offers.keys() - setup.config.servers.keys()):
+            self._show(f"- {name} is no longer configured")
+            del self._offers[name]
+        if not self._choices.check:
+            self._write()
+        elif self._is_settled:
+            say("The lock is up to date.")
+        else:
+            say(f"The lock is not up to date. Review it with `{setup.command('lock')}`.")
+        if self._choices.as_json:
+            print_json({"ok": self._is_settled, "servers": self._summary})
+        return self._is_settled
+
+    def _review(self, name: str, live: Offer, report: Report) -> None:
+        locked = self._lock.servers.get(name)
+        base = locked or Offer(name=live.name, version=live.version, protocol=live.protocol)
+        changes = [change for change in compare(base, live) if self._is_chosen(name, change)]
+        self._summary[name] = {"version": live.version, "new": locked is None, "changes": list(map(str, changes))}
+        state = "not locked yet" if locked is None else counted(len(changes), "change") if changes else "unchanged"
+        self._show(
+            f"{name} ({' '.join(filter(None, (live.name, live.version)))}, MCP {live.protocol}): {state}", bold=True
+        )
+        for line in report.lines(changes):
+            self._show(f"  {line}")
+        if self._choices.check:
+            self._is_settled &= locked is not None and not any(change.is_drift for change in changes)
+        elif locked is None:
+            # Nothing that was reviewed is overwritten, so a script need not say --yes.
+            if (changes or not self._choices.tools) and (
+                not sys.stdin.isatty() or self._agrees(f"Lock {name}?", "--yes")
+            ):
+                self._offers[name] = accept(base, live, changes)
+        elif accepted := self._accepted(name, changes):
+            self._offers[name] = accept(locked, live, accepted)
+        elif not changes and not self._choices.tools:
+            self._offers[name] = accept(locked, live, ())
+
+    def _accepted(self, name: str, changes: list[Change]) -> list[Change]:
+        added = [change for change in changes if change.what == "added" and change.kind == "tools"]
+        others = [change for change in changes if change not in added]
+        accepted = others if others and self._agrees(f"Accept the changes to {name}?", "--yes") else []
+        if not added:
+            return accepted
+        if self._choices.accept_new or (self._choices.yes and self._choices.tools):
+            return accepted + added
+        if self._choices.yes:
+            say(f"Left out {counted(len(added), 'new tool')} of {name}. Add --accept-new to lock them.")
+            return accepted
+        return accepted + [item for item in added if self._agrees(f"Add the new tool {item.name}?", "--accept-new")]
+
+    def _agrees(self, question: str, option: str) -> bool:
+        try:
+            return self._choices.yes or click.confirm(printable(question), err=True)
+        except click.Abort:
+            if sys.stdin.isatty():
+                raise
+            say(f"Nobody answered, so this stays as it was. Add {option} to accept it.")
+            self._is_settled = False
+            return False
+
+    def _is_chosen(self, server: str, change: Change) -> bool:
+        spellings = {change.name, qualified(self._setup.config.prefix_of(server), change.name)}
+        return not self._choices.tools or (change.kind == "tools" and not spellings.isdisjoint(self._choices.tools))
+
+    def _require_tools(self, live: dict[str, Offer]) -> None:
+        known = [
+            spelling
+            for server, offer in live.items()
+            for name in offer.named("tools") | self._offers.get(server, offer).named("tools")
+            for spelling in (name, qualified(self._setup.config.prefix_of(server), name))
+        ]
+        for tool in self._choices.tools:
+            one_of("tool", tool, known)
+
+    def _write(self) -> None:
+        setup, policy = self._setup, self._policy(self._offers)
+        if problems := list(clashes(policy)):
+            raise SetupError("\n".join([*map(setup.describe, problems), "The lock was not written."]))
+        for problem in (*unusable_tools(policy), *idle_patterns(policy)):
+            say(f"warning: {setup.describe(problem)}")
+        if self._offers != self._lock.servers or not setup.lock_path.exists():
+            write_lock(setup.lock_path, Lock(FORMAT, self._offers))
+            say(f"Wrote {setup.lock_path}. Review it, and keep it in version control.")
+        else:
+            say(f"{setup.lock_path} is unchanged.")
+
+    def _policy(self, offers: dict[str, Offer]) -> Policy:
+        return Policy(self._setup.config, Catalog(self._setup.config, offers))
+
+    def _show(self, line: str, *, bold: bool = False) -> None:
+        click.secho(printable(line), fg=_COLOURS.get(line.lstrip()[:1]), bold=bold, err=self._choices.as_json)

@@ -1,0 +1,33 @@
+"""The entry point."""
+
+import io
+import sys
+
+import click
+
+from gateway import __version__
+from gateway.cli import audit, configure, inspect, lock, serve
+from gateway.config.problems import SetupError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, prog_name="wicket")
+def wicket() -> None:
+    """An MCP gateway: many servers behind one URL.
+
+    Try `wicket demo`. For your own servers: `wicket init`, then `lock`, `key` and `serve`.
+    """
+
+
+for module in (serve, configure, lock, inspect, audit):
+    for command in module.COMMANDS:
+        wicket.add_command(command)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        wicket(prog_name="wicket")
+    except SetupError as error:
+        sys.exit(str(error))

@@ -1,0 +1,1 @@
+"""`wicket demo`, and the servers that it runs."""

@@ -1,0 +1,1 @@
+"""Facing hosts: streamable HTTP, HTTP+SSE and stdio, in both eras."""

@@ -1,0 +1,70 @@
+"""The ASGI application. MCP requests are served here directly; the rest go to the site."""
+
+from collections.abc import Awaitable, Callable
+
+from gateway.hosts.admission import Admission, preflight_headers
+from gateway.hosts.dispatch import Dispatcher
+from gateway.hosts.http import Hangup, HttpRefusal, HttpRequest, Receive, Scope, Send
+from gateway.hosts.http_sse import SseEndpoint
+from gateway.hosts.reply import Waiting
+from gateway.hosts.sign_in import SignIn
+from gateway.hosts.streamable import StreamableEndpoint
+from gateway.pipeline.pipeline import Pipeline
+from gateway.ports import Caller
+from gateway.protocol.errors import MalformedMessage
+
+Application = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+# Probes come under whatever name the platform uses, and reveal nothing.
+_PROBES = ("/healthz", "/readyz")
+
+
+class Front:
+    def __init__(self, pipeline: Pipeline, sign_in: SignIn, site: Application) -> None:
+        dispatcher, waiting = Dispatcher(pipeline), Waiting()
+        self._pipeline = pipeline
+        self._sign_in = sign_in
+        self._site = site
+        self._admission = Admission(pipeline.in_force.setup.config)
+        self._streamable = StreamableEndpoint(dispatcher, waiting)
+        self._sse = SseEndpoint(dispatcher, waiting)
+        self._endpoints = {"mcp": self._streamable.serve, "sse": self._sse.serve}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = HttpRequest(scope, receive, send)
+        first, _, server = scope["path"].strip("/").partition("/")
+        endpoint = self._endpoints.get(first)
+        try:
+            if scope["path"] not in _PROBES:
+                self._admission.check(request)
+            if endpoint is None:
+                await self._site(scope, receive, send)
+            elif scope["method"] == "OPTIONS":
+                await request.respond(204, headers=preflight_headers(request))
+            else:
+                caller = self._sign_in.identify(request.headers.get(b"authorization"), request.address)
+                if server:
+                    self._require_server(caller, server)
+                await endpoint(request, caller, server or None)
+        except HttpRefusal as refusal:
+            await request.refuse(refusal)
+        except MalformedMessage as error:
+            await request.refuse(HttpRefusal(400, error))
+        except Hangup:
+            pass
+
+    def maintain(self) -> None:
+        self._sign_in.maintain()
+        self._streamable.sessions.expire()
+
+    async def end_streams(self) -> None:
+        """Streams that only listen would otherwise hold up a shutdown."""
+        self._pipeline.subscriptions.end_listens()
+        for session in self._streamable.sessions.by_id.values():
+            session.end_streams()
+        await self._sse.drain(self._pipeline.limits.drain)
+
+    def _require_server(self, caller: Caller, server: str) -> None:
+        policy = self._pipeline.in_force.policy
+        if server not in policy.catalog.offers or policy.decide_server(caller.persona, server).effect != "allow":
+            raise HttpRefusal(404, f"There is no server {server[:100]!r} here. Use /mcp for all of them.")

@@ -1,0 +1,114 @@
+"""Listening for HTTP, with uvicorn."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+from collections.abc import Iterator
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from gateway.config.problems import SetupError
+from gateway.config.schema import Tls
+from gateway.config.units import HostPort
+from gateway.hosts.front import Application
+
+# Room for a large token and mirrored arguments. uvicorn itself sets no limit with httptools.
+_MAX_HEAD = 128 * 1024
+# Longer than the 60 s for which load balancers keep a connection, so that they close it first.
+_KEEP_ALIVE_SECONDS = 75
+_BACKLOG = 4096
+
+
+class _BoundedProtocol(HttpToolsProtocol):
+    _head_size: int | None = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._close_if_silent()
+
+    def data_received(self, data: bytes) -> None:
+        in_head = self._head_size is not None
+        cycle = self.cycle
+        super().data_received(data)
+        if in_head and self._head_size is not None and cycle is self.cycle and not self.transport.is_closing():
+            self._head_size += len(data)
+            if self._head_size > _MAX_HEAD:
+                self.send_400_response(f"The request's headers are larger than {_MAX_HEAD // 1024} KiB.")
+            elif cycle is None or cycle.response_complete:
+                self._close_if_silent()
+
+    def on_headers_complete(self) -> None:
+        self._head_size = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_size = 0
+        super().on_message_complete()
+
+    def _close_if_silent(self) -> None:
+        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The application handles signals, as it has more to stop than this."""
+        yield
+
+
+class Listener:
+    def __init__(self, address: HostPort, tls: Tls | None, setting: str) -> None:
+        """Binds at once, so that a port in use is reported before anything starts."""
+        self._context = tls and _tls_context(tls)
+        try:
+            family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+            self._socket = socket.create_server(address, family=family, backlog=_BACKLOG)
+        except OSError as error:
+            cause = str(error.strerror).partition(" (while")[0]
+            raise SetupError(
+                f"Cannot listen on {address}: {cause}. Stop what uses it, or change `{setting}`."
+            ) from None
+        self.url = f"{'https' if tls else 'http'}://{HostPort(address.host, self._socket.getsockname()[1])}"
+        self._server: _Server
+        self._serving: asyncio.Task[None]
+
+    def start(self, application: Application, drain: float) -> None:
+        context = self._context
+        config = uvicorn.Config(
+            application,
+            http=_BoundedProtocol,
+            interface="asgi3",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=max(1, round(drain)),
+            ssl_context_factory=(lambda *_: context) if context else None,
+        )
+        self._server = _Server(config)
+        self._serving = asyncio.create_task(self._server.serve([self._socket]))
+
+    async def stop(self) -> None:
+        """Takes no new connection, and gives requests in flight their time."""
+        self._server.should_exit = True
+        await self._serving
+        if cancelled := self._server.server_state.tasks:
+            await asyncio.wait(cancelled, timeout=1)
+
+
+def _tls_context(tls: Tls) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(tls.cert, tls.key, password="")
+    except OSError as error:
+        raise SetupError(
+            f"Cannot use {tls.cert} and {tls.key} for TLS: {error.strerror}. "
+            "`tls.cert` and `tls.key` must be PEM files that belong together, the key without a passphrase."
+        ) from None
+    return context

@@ -1,0 +1,23 @@
+"""The entry that results from accepting some of a server's changes."""
+
+from collections.abc import Collection
+
+import msgspec
+
+from gateway.catalog.drift import Change
+from gateway.protocol.offer import KINDS, Offer
+
+
+def accept(locked: Offer, live: Offer, accepted: Collection[Change]) -> Offer:
+    """The server's name, version and capabilities come along: what they could change is still judged tool by tool."""
+    lists = {}
+    for kind in KINDS:
+        entries, offered = locked.named(kind), live.named(kind)
+        for change in accepted:
+            if change.kind == kind and change.what == "unlisted":
+                del entries[change.name]
+            elif change.kind == kind:
+                entries[change.name] = offered[change.name]
+        lists[kind] = [entries[name] for name in sorted(entries)]
+    instructions = live.instructions if Change("instructions") in accepted else locked.instructions
+    return msgspec.structs.replace(live, instructions=instructions, **lists)

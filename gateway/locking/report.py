@@ -1,0 +1,72 @@
+"""What changed in a server's offer and who gains by it, as lines for a person to review."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from gateway.catalog.drift import Change
+from gateway.catalog.entries import Entry
+from gateway.policy.decision import Policy
+from gateway.protocol.offer import Offer
+from gateway.protocol.rawjson import encode
+
+_SUMMARY_LENGTH = 100
+
+
+class Report:
+    def __init__(self, server: str, before: Policy, after: Policy) -> None:
+        self._before, self._after = before, after
+        self._locked: Offer | None = before.catalog.offers.get(server)
+        self._live = after.catalog.offers[server]
+        self._old, self._new = (
+            {(entry.kind, entry.name): entry for entry in policy.catalog.by_server.get(server, ())}
+            for policy in (before, after)
+        )
+
+    def lines(self, changes: Sequence[Change]) -> Iterator[str]:
+        for change in changes:
+            if change.kind is not None:
+                yield from self._entry_lines(change)
+            elif change.what == "version":
+                yield f"~ version {self._locked.version if self._locked else ''} -> {self._live.version}"
+            else:
+                yield "~ instructions" if self._locked else "+ instructions"
+                old, new = (self._locked and self._locked.instructions) or "", self._live.instructions or ""
+                yield from _diff(old.splitlines(), new.splitlines())
+
+    def _entry_lines(self, change: Change) -> Iterator[str]:
+        assert change.kind
+        old, new = self._old.get((change.kind, change.name)), self._new.get((change.kind, change.name))
+        title = f"{change.kind[:-1]} {change.name}"
+        if new is None:
+            yield f"- {title} is no longer listed"
+            return
+        gains = [name for name in _users(self._after, new) if old is None or name not in _users(self._before, old)]
+        if old is None:
+            tool_class = f" [{new.tool_class}]" if new.kind == "tools" else ""
+            yield f"+ {title}{tool_class} for {', '.join(gains) or 'no persona'}"
+            if summary := " ".join(str(new.definition.get("description") or "").split()):
+                yield f"    {summary[:_SUMMARY_LENGTH]}{'...' if len(summary) > _SUMMARY_LENGTH else ''}"
+            return
+        yield f"~ {change}"
+        if old.tool_class != new.tool_class:
+            yield f"  ! its class changes from {old.tool_class} to {new.tool_class}"
+        if gains:
+            yield f"  ! gained by {', '.join(gains)}"
+        yield from _diff(_as_lines(old.definition), _as_lines(new.definition))
+
+
+def _users(policy: Policy, entry: Entry) -> list[str]:
+    return [name for name in policy.config.personas if policy.decide(name, entry).effect == "allow"]
+
+
+def _as_lines(definition: Any) -> list[str]:
+    return msgspec.json.format(encode(definition), indent=2).decode().split("\n")
+
+
+def _diff(old: list[str], new: list[str]) -> Iterator[str]:
+    for line in list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]:
+        if not line.startswith("@@"):
+            yield f"    {line[0]} {line[1:]}"
