@@ -1,0 +1,1 @@
+"""An MCP server, on the SDK, with every tool, resource and prompt that the conformance suite calls."""
