@@ -8,7 +8,7 @@ demo: .venv/.runtime
 	@$(BIN)/wicket demo
 
 test: .venv/.dev tests/node/node_modules/.package-lock.json
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -7,7 +7,6 @@ import logging
 import os
 import signal
 import sys
-import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -98,7 +97,7 @@ async def serve_http(setup: Setup, started: Callable[[str], None]) -> None:
         started(listeners[0].url)
         await stop.wait()
         log.info("Stopping; calls in flight have %g s to finish", config.limits.drain)
-        pipeline.is_stopping = True
+        pipeline.begin_stopping()
         await asyncio.gather(front.end_streams(), *(listener.stop() for listener in listeners))
 
 
@@ -107,8 +106,6 @@ async def serve_stdio(setup: Setup, caller: Caller, only_server: str | None) -> 
 
     in_force, stop = locked_policy(setup), _stop_on_signal()
     async with running(in_force, f"stdio, as {caller.persona}") as gateway:
-        # Listing needs none of it, and hosts wait only seconds for their first list.
-        asyncio.get_running_loop().call_later(0.1, threading.Thread(target=_load_sdk).start)
         _tune_process()
         await stdio.serve_stdio(gateway.pipeline, caller, only_server, stop)
 

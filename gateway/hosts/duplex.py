@@ -41,11 +41,11 @@ class Duplex:
     def refuse(self, error: MalformedMessage) -> None:
         self.outlet.put(messages.error(error.request_id, error))
 
-    async def finish(self, timeout: float | None = None) -> None:
+    async def finish(self) -> None:
         """Answers what has been asked, now that nothing more will come."""
         self.outlet.peer = None
         self.peer.fail_questions()
-        await self._tasks.wait(timeout)
+        await self._tasks.wait()
 
     async def close(self) -> None:
         await self._tasks.stop()

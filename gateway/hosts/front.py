@@ -59,10 +59,9 @@ class Front:
 
     async def end_streams(self) -> None:
         """Streams that only listen would otherwise hold up a shutdown."""
-        self._pipeline.subscriptions.end_listens()
         for session in self._streamable.sessions.by_id.values():
             session.end_streams()
-        await self._sse.drain(self._pipeline.limits.drain)
+        await self._sse.drain()
 
     def _require_server(self, caller: Caller, server: str) -> None:
         policy = self._pipeline.in_force.policy

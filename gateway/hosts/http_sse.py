@@ -36,9 +36,9 @@ class SseEndpoint:
         duplex.received(body)
         return await request.respond(202)
 
-    async def drain(self, timeout: float) -> None:
+    async def drain(self) -> None:
         async def finish(duplex: Duplex, stream: Reply) -> None:
-            await duplex.finish(timeout)
+            await duplex.finish()
             stream.stop_watching()
 
         await asyncio.gather(*(finish(*pair) for pair in self.open.values()))

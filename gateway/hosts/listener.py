@@ -47,6 +47,13 @@ class _BoundedProtocol(HttpToolsProtocol):
         self._head_size = 0
         super().on_message_complete()
 
+    def shutdown(self) -> None:
+        # Closing TLS waits for the other side to agree, which an idle client never notices.
+        if (self.cycle is None or self.cycle.response_complete) and not self.transport.get_write_buffer_size():
+            self.transport.abort()
+        else:
+            super().shutdown()
+
     def _close_if_silent(self) -> None:
         self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
 
@@ -88,7 +95,8 @@ class Listener:
             proxy_headers=False,
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=max(1, round(drain)),
+            # The pipeline ends its own calls at `drain`; this is for their answers to go out.
+            timeout_graceful_shutdown=round(drain) + 2,
             ssl_context_factory=(lambda *_: context) if context else None,
         )
         self._server = _Server(config)

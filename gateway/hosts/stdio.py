@@ -28,7 +28,7 @@ async def serve_stdio(pipeline: Pipeline, caller: Caller, only_server: str | Non
     await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
     for task in waits:
         task.cancel()
-    pipeline.subscriptions.end_listens()
-    await duplex.finish(limits.drain)
+    pipeline.begin_stopping()
+    await duplex.finish()
     await duplex.close()
     await output.drain()

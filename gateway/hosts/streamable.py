@@ -64,7 +64,7 @@ class StreamableEndpoint:
             host, reply = stateless_host(message, caller, only_server, request.headers), Reply(request)
             # Closing the response is how a stateless host cancels.
             reply.on_hangup = _current_task().cancel
-            return await self._attend(reply, self._dispatcher.answer(host, message, reply), _STATELESS_STATUS)
+            return await self._attend(reply, self._dispatcher.answer(host, message, reply), None)
 
         session = self._session_of(request, caller, only_server)
         reply = Reply(request, session)
@@ -75,14 +75,10 @@ class StreamableEndpoint:
         else:
             self._dispatcher.absorb(session, message)
             return await request.respond(202)
-        task = _current_task()
-        session.running[task] = request_id
-        try:
-            return await self._attend(reply, answering, {})
-        finally:
-            del session.running[task]
+        session.running[_current_task()] = request_id
+        return await self._attend(reply, answering, session)
 
-    async def _attend(self, reply: Reply, answering: Answering, statuses: dict[int | None, int]) -> None:
+    async def _attend(self, reply: Reply, answering: Answering, session: Session | None) -> None:
         self._waiting.add(reply)
         try:
             response, error_code = await answering
@@ -93,7 +89,9 @@ class StreamableEndpoint:
         finally:
             self._waiting.remove(reply)
             reply.stop_watching()
-        await reply.finish(response, statuses.get(error_code, 200))
+            if session:
+                del session.running[_current_task()]
+        await reply.finish(response, 200 if session else _STATELESS_STATUS.get(error_code, 200))
 
     async def _answer_batch(
         self, session: Session, batch: list[Message | MalformedMessage], reply: Reply

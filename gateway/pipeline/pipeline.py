@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 from gateway.audit.journal import JournalUnavailable
 from gateway.pipeline import named, tasks
@@ -13,8 +14,8 @@ from gateway.pipeline.context import Context
 from gateway.pipeline.forwarding import Forwarder
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.pipeline.known_uris import KnownUris
-from gateway.pipeline.record import CallRecord, Recorder
-from gateway.pipeline.refusal import Refusal
+from gateway.pipeline.record import CallFields, CallRecord, Recorder
+from gateway.pipeline.refusal import OUTCOME_UNKNOWN, Refusal
 from gateway.pipeline.resource_lists import ResourceLists
 from gateway.pipeline.resources import Resources
 from gateway.pipeline.seals import Seals
@@ -42,6 +43,8 @@ class Pipeline:
         self.limits = limits = in_force.setup.config.limits
         self.is_stopping = False
         self.in_flight: Counter[str] = Counter()
+        self._running: dict[CallRecord, asyncio.Task[Any] | None] = {}
+        self._interrupted: dict[CallRecord, Refusal] = {}
         journal, known = recorder.journal, KnownUris()
         self._audience = audience = Audience(in_force, seals)
         self.watch = Watch(in_force, audience, journal)
@@ -76,6 +79,7 @@ class Pipeline:
             raise method_not_found(request.method)
         record, caller = CallRecord(self.recorder, host, request), host.caller.name
         self.in_flight[caller] += 1
+        task = self._running[record] = asyncio.current_task()
         try:
             if self.in_flight[caller] > self.limits.requests_per_caller:
                 limit = self.limits.requests_per_caller
@@ -84,16 +88,36 @@ class Pipeline:
                 Context(host, request, channel, record, self.in_force.policy, self.in_force.view(host))
             )
         except asyncio.CancelledError:
+            if record in self._interrupted and task and task.uncancel() == 0:
+                return self._end_in_failure(record, self._interrupted[record])
             self._finish(record, "cancelled")
             raise
         except Exception as error:
             return self._end_in_failure(record, error)
         finally:
             self.in_flight[caller] -= 1
+            del self._running[record]
+            self._interrupted.pop(record, None)
         if not self._finish(record, _outcome_of(result)):
             problem = "The call ran, but its result is withheld because the audit journal cannot be written."
             return _answer(request.method, Refusal("audit_unavailable", f"{problem} Do not repeat it."))
         return result
+
+    def interrupt(self, is_affected: Callable[[CallFields], bool], why: str, outcome: str | None = None) -> None:
+        """Ends calls in flight, and tells their callers why."""
+        for record, task in self._running.items():
+            if task and record not in self._interrupted and is_affected(record.fields):
+                is_unknown = record.has_intent and record.fields.tool_class not in (None, "read")
+                aftermath = f" {OUTCOME_UNKNOWN}" if is_unknown else ""
+                self._interrupted[record] = Refusal(
+                    outcome or ("unknown" if is_unknown else "cancelled"), why + aftermath
+                )
+                task.cancel()
+
+    def begin_stopping(self) -> None:
+        self.is_stopping = True
+        self.subscriptions.end_listens()
+        asyncio.get_running_loop().call_later(self.limits.drain, self.interrupt, lambda _: True, "The gateway stopped.")
 
     def open_session(self, host: Host, notify: Callable[[str, Object], None]) -> None:
         self.subscriptions.sessions[host.session or ""] = listener = Listener(host, notify)

@@ -2,6 +2,8 @@
 
 from gateway.protocol.errors import INTERNAL_ERROR, RpcError
 
+OUTCOME_UNKNOWN = "Outcome unknown: the call may have run. Check before repeating it."
+
 
 class Refusal(RpcError):
     """Something that a model can act on, so a tool call gets it as an `isError` result."""

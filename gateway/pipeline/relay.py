@@ -9,7 +9,7 @@ from typing import TypeVar
 from gateway.catalog.entries import Entry
 from gateway.pipeline.deadline import Deadline
 from gateway.pipeline.record import CallRecord
-from gateway.pipeline.refusal import Refusal
+from gateway.pipeline.refusal import OUTCOME_UNKNOWN, Refusal
 from gateway.ports import Call, Host
 from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.rawjson import Object
@@ -191,7 +191,7 @@ class Relay:
             return "The call did not run."
         if self.is_read:
             return "It is safe to try again."
-        return "Outcome unknown: the call may have run. Check before repeating it."
+        return OUTCOME_UNKNOWN
 
     def _refusal_for(self, failure: UpstreamFailure) -> Refusal:
         server, owner = self.upstream.name, self.upstream.settings.owner

@@ -37,9 +37,9 @@ class Subscriptions:
         return {}
 
     async def unsubscribe(self, context: Context) -> Object:
-        spelled = context.required("uri", str)
+        listener, spelled = self._session_of(context), context.required("uri", str)
         context.record.about(spelled)
-        self._audience.unsubscribe(self._session_of(context), spelled)
+        self._audience.unsubscribe(listener, spelled)
         return {}
 
     async def listen(self, context: Context) -> Object:

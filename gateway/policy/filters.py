@@ -1,6 +1,7 @@
 """Allow and deny lists of globs."""
 
 import fnmatch
+import itertools
 import posixpath
 import re
 from collections.abc import Iterable
@@ -41,7 +42,10 @@ class UriFilter(NameFilter):
         """A URI must pass both as it is written and as its server may read it."""
         if self._is_empty:
             return None
-        return super().objection(*spellings) or super().objection(*map(_resolved, spellings))
+        # To a server with a template such as `note://{path}`, the authority is the path's first step.
+        as_paths = (_resolved(uri.replace("://", ":///", 1)).replace(":///", "://", 1) for uri in spellings)
+        readings = spellings, map(_resolved, spellings), spellings if ":///" in spellings[0] else as_paths
+        return next(filter(None, itertools.starmap(super().objection, readings)), None)
 
 
 def _resolved(uri: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -18,6 +19,11 @@ from gateway.store.state import StateDirectory
 from gateway.upstreams.failures import Unavailable
 
 _EXIT_SECONDS = 1.0
+# What the SDKs pass on. The SDK's own list and process helpers take a second to import, so only Windows uses them.
+_INHERITED = (
+    "HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "APPDATA", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT",
+    "PROCESSOR_ARCHITECTURE", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "USERNAME", "USERPROFILE",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -27,9 +33,11 @@ class Launch:
     cwd: Path
 
 
-def plan_launch(name: str, settings: Server, directory: Path, state: StateDirectory, caller: str) -> Launch:
-    from mcp.client.stdio import get_default_environment
+def minimal_environment() -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}
 
+
+def plan_launch(name: str, settings: Server, directory: Path, state: StateDirectory, caller: str) -> Launch:
     def fill(text: str) -> str:
         if "${server_dir}" in text:
             text = text.replace("${server_dir}", str(state.folder("servers", name, "shared")))
@@ -37,7 +45,7 @@ def plan_launch(name: str, settings: Server, directory: Path, state: StateDirect
             text = text.replace("${caller_dir}", str(state.folder("servers", name, "callers", _folder_name(caller))))
         return text
 
-    env = get_default_environment() | {key: fill(value) for key, value in settings.env.items()}
+    env = minimal_environment() | {key: fill(value) for key, value in settings.env.items()}
     cwd = settings.cwd or directory
     command = os.path.expanduser(settings.command or "")
     # `which` also finds the `.cmd` launchers that npm installs on Windows.
@@ -74,9 +82,14 @@ async def end_process_tree(process: Process) -> None:
 
         await terminate_windows_process_tree(process)
     else:
-        from mcp.os.posix.utilities import terminate_posix_process_tree
-
-        await terminate_posix_process_tree(process, _EXIT_SECONDS)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGTERM)
+            with anyio.move_on_after(_EXIT_SECONDS):
+                while True:
+                    await anyio.sleep(0.02)
+                    # Raises once the group is empty.
+                    os.killpg(process.pid, 0)
+            os.killpg(process.pid, signal.SIGKILL)
     with anyio.move_on_after(_EXIT_SECONDS):
         await process.aclose()
 
