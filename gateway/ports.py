@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import msgspec
+
 from gateway.protocol.capabilities import NONE, Capabilities
 from gateway.protocol.rawjson import Object
 
@@ -14,8 +16,7 @@ class Caller:
     roles: frozenset[str] = frozenset()
 
 
-@dataclass(slots=True, eq=False)
-class Host:
+class Host(msgspec.Struct, eq=False):
     """A host as the pipeline sees it: for a whole session, or for one stateless request."""
 
     caller: Caller

@@ -42,7 +42,8 @@ def test_a_record_says_who_did_what_and_leaves_values_out(used):
         "caller": "writer", "persona": "writer", "host": "raw", "protocol": SESSION, "server": "p",
         "upstream_protocol": "2026-07-28",
         "server_version": "1.0.0", "upstream_name": "echo_write", "class": "write", "decision": "allow",
-        "outcome": "ok", "arg_names": ["path", "body"], "args": {"path": "/a"}, "trace_id": TRACE, "call": intent["call"],
+        "outcome": "ok", "arg_names": ["path", "body"], "args": {"path": "/a"}, "trace_id": TRACE,
+        "call": intent["call"],
     }  # fmt: skip
     assert {name: outcome[name] for name in expected} == expected
     assert outcome["latency_ms"] >= outcome["upstream_ms"] > 0

@@ -10,6 +10,7 @@ from gateway.catalog.uris import expose_app, expose_uri, tag_of
 from gateway.config.schema import Config, ToolClass
 from gateway.protocol.headers import MirroredParams
 from gateway.protocol.offer import KINDS, NAME_FIELD, Definition, Kind, Offer
+from gateway.protocol.rawjson import dig
 
 
 @dataclass(eq=False)
@@ -29,6 +30,10 @@ class Entry:
     @cached_property
     def mirrored(self) -> MirroredParams:
         return MirroredParams(self.definition.get("inputSchema"))
+
+    @cached_property
+    def task_support(self) -> object:
+        return dig(self.definition, "execution", "taskSupport")
 
     def listed(self, tag: str, *, prefixed: bool) -> Definition:
         definition = {**self.definition, NAME_FIELD[self.kind]: self.exposed if prefixed else self.unprefixed}

@@ -7,6 +7,7 @@ from gateway.protocol.rawjson import Object, elements, members, mentions, text_o
 
 # MCP Apps are recognised by this scheme, so the tag goes after it.
 _UI = "ui://"
+_HOLDERS = frozenset({"contents", "messages", "_meta"})
 _TAGGED = re.compile(r"(ui://)?wicket\.([a-z0-9.-]+)\+(.*)", re.DOTALL)
 
 
@@ -41,6 +42,8 @@ def expose_app(tag: str, holder: Object) -> None:
 def expose_result(tag: str, result: Object) -> list[str]:
     """Rewrites the URIs in a result. Returns the linked ones that still do not name their server."""
     untagged: list[str] = []
+    if _HOLDERS.isdisjoint(result) and not mentions(result.get("content"), b'"resource'):
+        return untagged
 
     def expose(holder: Object, *, is_link: bool = False) -> Object:
         uri = text_of(holder.get("uri"))

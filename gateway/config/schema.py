@@ -1,7 +1,6 @@
 """What `wicket.yaml` may hold."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -13,7 +12,6 @@ from gateway.config.units import (
     AnyCase,
     CallerName,
     Duration,
-    HostPort,
     Listed,
     LocalPath,
     Name,
@@ -25,6 +23,11 @@ ToolClass = Literal["read", "write", "destructive"]
 Role = Literal["auditor", "approver"]
 
 MIN_KEY_LENGTH = 16
+
+
+def written(default: str) -> Any:
+    """A default as an operator would write it, which is how the reference shows it."""
+    return Field(default=default, validate_default=True)
 
 
 class Section(BaseModel):
@@ -42,6 +45,7 @@ class Server(Filter):
     command: Annotated[str, Field(min_length=1)] | None = None
     """A program to run, spoken to over stdio."""
     args: tuple[str, ...] = ()
+    """The program's arguments."""
     env: dict[str, str] = {}
     """Added to a minimal environment; the gateway's own is not inherited."""
     cwd: LocalPath | None = None
@@ -49,12 +53,14 @@ class Server(Filter):
     url: str | None = None
     """A remote server's endpoint."""
     headers: dict[str, str] = {}
+    """Sent with each request to `url`."""
     transport: Annotated[Literal["auto", "http", "sse"], AnyCase] = "auto"
     """For `url`: streamable HTTP, or the older HTTP+SSE."""
     era: Annotated[Literal["auto", "session", "stateless"], AnyCase] = "auto"
     """Holds the server to one protocol era."""
 
     enabled: bool = True
+    """A server that is switched off keeps its place in the lock."""
     owner: str | None = None
     """Named in outage messages."""
     version: str | None = None
@@ -64,20 +70,27 @@ class Server(Filter):
     classify: dict[str, Annotated[ToolClass, AnyCase]] = {}
     """Classes by tool name or glob, overriding the server's annotations."""
     prompts: Filter = Filter()
+    """`allow` and `deny` lists for prompts."""
     resources: Filter = Filter()
+    """`allow` and `deny` lists for resource URIs."""
     audit_args: Strings = ()
     """Arguments whose values are recorded."""
 
-    timeout: Duration = 60
+    timeout: Duration = written("60s")
     """For one call, leaving out time spent waiting for a person."""
-    start_timeout: Duration = 60
+    start_timeout: Duration = written("60s")
+    """For starting or connecting, and the first listing."""
     isolation: Annotated[Literal["caller", "session", "shared"], AnyCase] = "caller"
+    """Who shares a process or session."""
     concurrent_writes: PositiveInt = 1
     """For a stdio server: how many calls that are not reads may run at once."""
     on_drift: Annotated[Literal["withhold", "accept"], AnyCase] = "withhold"
+    """`accept` follows the server live, unreviewed."""
 
     elicitation: bool = True
+    """Whether it may put questions to the user."""
     sampling: bool = False
+    """Whether it may use the host's model."""
     roots: Literal["none", "host"] | tuple[str, ...] = "none"
     """`none`, the host's own, or a fixed list of folders or `file://` URIs."""
 
@@ -148,15 +161,20 @@ class Persona(Filter):
     servers: Strings | None = None
     """Default: all."""
     prompts: Filter = Filter()
+    """`allow` and `deny` lists for prompts."""
     resources: Filter = Filter()
+    """`allow` and `deny` lists for resource URIs."""
 
 
 class KeyHolder(Section):
     persona: str
+    """The name of one of `personas`."""
     key: str | None = Field(default=None, repr=False)
+    """The key itself, best given as a variable."""
     key_sha256: Annotated[str | None, AnyCase] = None
     """As written by `wicket key`."""
     roles: Annotated[tuple[Annotated[Role, AnyCase], ...], Listed] = ()
+    """What they may do beside calling."""
 
     @model_validator(mode="after")
     def _one_good_key(self) -> Self:
@@ -171,13 +189,15 @@ class KeyHolder(Section):
 
 class Tls(Section):
     cert: LocalPath
+    """The certificate chain, in PEM."""
     key: LocalPath
+    """Its private key, in PEM, without a passphrase."""
 
 
 class Audit(Section):
     key: Annotated[str, Field(min_length=MIN_KEY_LENGTH)] | None = Field(default=None, repr=False)
     """Keys the hash chain. Default: a key made in the state directory."""
-    file_size: Size = 128 * 2**20
+    file_size: Size = written("128MiB")
     """A new journal file starts when one reaches this."""
 
 
@@ -187,33 +207,43 @@ class Metrics(Section):
 
 
 class Limits(Section):
-    request_size: Size = 16 * 2**20
-    reply_size: Size = 64 * 2**20
+    request_size: Size = written("16MiB")
+    """Of one message from a host."""
+    reply_size: Size = written("64MiB")
+    """Of one message from a server."""
     name_length: Annotated[int, Field(ge=20, le=128)] = 50
     """Of an exposed name. 50 leaves room for a host's own prefix within 64."""
     requests_per_caller: PositiveInt = 4096
     """In flight at once."""
     sessions: PositiveInt = 50_000
+    """Host sessions. At the limit, the longest idle makes room."""
     sessions_per_caller: PositiveInt = 10_000
-    session_idle: Duration = 86400
+    """The same, for each caller."""
+    session_idle: Duration = written("24h")
+    """A session that is unused this long is ended."""
     connections: PositiveInt = 256
     """Upstream processes and sessions."""
     connections_per_caller: PositiveInt = 32
-    connection_idle: Duration = 900
-    health_interval: Duration = 30
-    refresh_interval: Duration = 300
+    """The same, for each caller."""
+    connection_idle: Duration = written("15m")
+    """A connection that is unused this long is closed."""
+    health_interval: Duration = written("30s")
+    """How often an idle connection is checked."""
+    refresh_interval: Duration = written("5m")
     """How often an open connection is compared with the lock again."""
-    listing: Duration = 4
+    listing: Duration = written("4s")
     """How long a resource listing waits for a server. Hosts are told when a late one has answered."""
-    answer: Duration = 600
+    answer: Duration = written("10m")
     """How long a person may take to answer a server's question."""
-    drain: Duration = 25
+    drain: Duration = written("25s")
     """How long calls in flight get to finish at shutdown."""
 
 
 class Config(Section):
-    listen: Address = HostPort("127.0.0.1", 8300)
-    state_dir: LocalPath = Field(default=Path(".wicket"), validate_default=True)
+    listen: Address = written("127.0.0.1:8300")
+    """The address to serve on."""
+    state_dir: LocalPath = written(".wicket")
+    """Where the journal, keys and servers' folders are kept."""
     tls: Tls | None = None
     allowed_hosts: Strings = ()
     """Names by which hosts reach the gateway, beside localhost, IP addresses and the name in `listen`."""

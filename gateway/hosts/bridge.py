@@ -5,8 +5,6 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-import aiohttp
-
 from gateway.background import Background
 from gateway.config.schema import Limits
 from gateway.hosts.peer import Peer
@@ -20,6 +18,7 @@ from gateway.protocol.rawjson import dig, encode
 from gateway.protocol.revisions import PROTOCOL_VERSION
 from gateway.upstreams.failures import Interrupted, Unavailable, UpstreamFailure
 from gateway.upstreams.http_client import HttpClient, all_events, is_event_stream, too_large
+from gateway.upstreams.http_wire import Response
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +97,7 @@ class Bridge:
                 self._output.put(messages.error(request.id, RpcError(INTERNAL_ERROR, problem)))
         return None
 
-    async def _pass_on(self, response: aiohttp.ClientResponse, request: Request | None) -> None:
+    async def _pass_on(self, response: Response, request: Request | None) -> None:
         if not is_event_stream(response):
             if body := await self._read(response):
                 self._output.put(body)
@@ -112,7 +111,7 @@ class Bridge:
         if request and response.content.exception() and not (last and from_server.parse(last)[0].method is None):
             raise Interrupted("the connection to it broke")
 
-    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+    async def _read(self, response: Response) -> bytes:
         body = await self._client.read(response)
         if response.status >= 400 or (body and response.content_type != "application/json"):
             reply = None
@@ -124,7 +123,7 @@ class Bridge:
                 raise failure(f"it answered HTTP {response.status}", str(said or "check the URL"))
         return body
 
-    async def _request(self, method: str, headers: dict[str, str], body: bytes | None = None) -> aiohttp.ClientResponse:
+    async def _request(self, method: str, headers: dict[str, str], body: bytes = b"") -> Response:
         credential = await self._credential(None)
         response = await self._client.request(
             method, {**_POST, **headers, "Authorization": f"Bearer {credential}"}, body
@@ -152,7 +151,7 @@ class Bridge:
                 for name in ("tools", "prompts", "resources"):
                     self._output.notify(f"notifications/{name}/list_changed", {})
 
-    async def _post_in_session(self, line: bytes, request: Request | None) -> aiohttp.ClientResponse:
+    async def _post_in_session(self, line: bytes, request: Request | None) -> Response:
         if request and request.method in ("logging/setLevel", "resources/subscribe", "resources/unsubscribe"):
             setting = str(request.params.get("uri"))
             self._settings[setting] = line

@@ -75,7 +75,7 @@ def _check_headers(request: Request, version: str, headers: Headers) -> None:
         raise MalformedMessage(HEADER_MISMATCH, problem, request_id=request.id)
     request.mirrored = params = {}
     for key, value in headers.items():
-        if key.startswith(_PARAM_PREFIX):
+        if key[:10] == _PARAM_PREFIX:
             if not value.isascii():
                 problem = f"The {key.decode()} header must be ASCII. Wrap other text as =?base64?...?="
                 raise MalformedMessage(HEADER_MISMATCH, problem, request_id=request.id)

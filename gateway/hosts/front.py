@@ -14,6 +14,7 @@ from gateway.ports import Caller
 from gateway.protocol.errors import MalformedMessage
 
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
+Endpoint = Callable[[HttpRequest, Caller, str | None], Awaitable[None]]
 
 # Probes come under whatever name the platform uses, and reveal nothing.
 _PROBES = ("/healthz", "/readyz")
@@ -28,7 +29,7 @@ class Front:
         self._admission = Admission(pipeline.in_force.setup.config)
         self._streamable = StreamableEndpoint(dispatcher, waiting)
         self._sse = SseEndpoint(dispatcher, waiting)
-        self._endpoints = {"mcp": self._streamable.serve, "sse": self._sse.serve}
+        self._endpoints: dict[str, Endpoint] = {"mcp": self._streamable.serve, "sse": self._sse.serve}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = HttpRequest(scope, receive, send)

@@ -5,6 +5,7 @@ import contextlib
 import socket
 import ssl
 from collections.abc import Iterator
+from typing import cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -12,6 +13,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from gateway.config.problems import SetupError
 from gateway.config.schema import Tls
 from gateway.config.units import HostPort
+from gateway.hosts.corking import Cork, CorkedTransport
 from gateway.hosts.front import Application
 
 # Room for a large token and mirrored arguments. uvicorn itself sets no limit with httptools.
@@ -22,10 +24,11 @@ _BACKLOG = 4096
 
 
 class _BoundedProtocol(HttpToolsProtocol):
+    _cork = Cork()
     _head_size: int | None = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(cast(asyncio.Transport, CorkedTransport(transport, self._cork)))
         self._close_if_silent()
 
     def data_received(self, data: bytes) -> None:
@@ -48,6 +51,7 @@ class _BoundedProtocol(HttpToolsProtocol):
         super().on_message_complete()
 
     def shutdown(self) -> None:
+        cast(CorkedTransport, self.transport).flush()
         # Closing TLS waits for the other side to agree, which an idle client never notices.
         if (self.cycle is None or self.cycle.response_complete) and not self.transport.get_write_buffer_size():
             self.transport.abort()
@@ -92,6 +96,7 @@ class Listener:
             log_config=None,
             access_log=False,
             server_header=False,
+            date_header=False,
             proxy_headers=False,
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,

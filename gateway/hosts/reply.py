@@ -1,7 +1,7 @@
 """A response that is plain JSON unless something must be sent ahead of it, and then is an event stream."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from gateway.hosts.http import HttpRequest
@@ -66,19 +66,20 @@ class Reply(Outlet):
         if self._watching:
             self._watching.cancel()
 
-    async def finish(self, response: bytes | None, status: int = 200) -> None:
+    def finish(self, response: bytes | None, status: int = 200) -> Awaitable[None]:
         """With no response, an empty stream or 202 ends the request."""
-        self.stop_watching()
-        if not self._is_stream:
-            self.is_gone = True
-            return await self._request.respond(status if response else 202, response or b"")
+        if self._is_stream:
+            return self._end_stream(response)
+        self.is_gone = True
+        return self._request.respond(status if response else 202, response or b"")
+
+    async def _end_stream(self, response: bytes | None) -> None:
         if response:
             self.put(response)
         self.is_gone = True
         await self.drain()
         if self._has_started:
             await self._request.send({"type": "http.response.body", "body": b""})
-        return None
 
     async def _await_hangup(self) -> None:
         while (await self._request.receive())["type"] != "http.disconnect":

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 from gateway.hosts.dispatch import Dispatcher, batch_refusal
@@ -34,18 +34,18 @@ class StreamableEndpoint:
         self._dispatcher = dispatcher
         self._waiting = waiting
 
-    async def serve(self, request: HttpRequest, caller: Caller, only_server: str | None) -> None:
+    def serve(self, request: HttpRequest, caller: Caller, only_server: str | None) -> Awaitable[None]:
         method = request.scope["method"]
         if method == "POST":
-            return await self._post(request, caller, only_server)
+            return self._post(request, caller, only_server)
         if method not in ("GET", "DELETE") or b"mcp-session-id" not in request.headers:
             problem = "Send MCP messages here by POST. A host that speaks only the older HTTP+SSE connects to /sse."
             raise HttpRefusal(405, problem, _ALLOW)
         session = self._session_of(request, caller, only_server)
         if method == "GET":
-            return await self._listen(request, session)
+            return self._listen(request, session)
         self.sessions.end(session)
-        return await request.respond(200)
+        return request.respond(200)
 
     async def _post(self, request: HttpRequest, caller: Caller, only_server: str | None) -> None:
         message = from_host.parse(await request.body(self._dispatcher.pipeline.limits.request_size))
@@ -62,9 +62,7 @@ class StreamableEndpoint:
             if not isinstance(message, Request) or message.id is None:
                 return await request.respond(202)
             host, reply = stateless_host(message, caller, only_server, request.headers), Reply(request)
-            # Closing the response is how a stateless host cancels.
-            reply.on_hangup = _current_task().cancel
-            return await self._attend(reply, self._dispatcher.answer(host, message, reply), None)
+            return await self._attend(reply, self._dispatcher.answer(host, message, reply), None, message.id)
 
         session = self._session_of(request, caller, only_server)
         reply = Reply(request, session)
@@ -75,10 +73,18 @@ class StreamableEndpoint:
         else:
             self._dispatcher.absorb(session, message)
             return await request.respond(202)
-        session.running[_current_task()] = request_id
-        return await self._attend(reply, answering, session)
+        return await self._attend(reply, answering, session, request_id)
 
-    async def _attend(self, reply: Reply, answering: Answering, session: Session | None) -> None:
+    async def _attend(
+        self, reply: Reply, answering: Answering, session: Session | None, request_id: str | int | None
+    ) -> None:
+        task = asyncio.current_task()
+        assert task
+        if session:
+            session.running[task] = request_id
+        else:
+            # Closing the response is how a stateless host cancels.
+            reply.on_hangup = task.cancel
         self._waiting.add(reply)
         try:
             response, error_code = await answering
@@ -90,7 +96,7 @@ class StreamableEndpoint:
             self._waiting.remove(reply)
             reply.stop_watching()
             if session:
-                del session.running[_current_task()]
+                del session.running[task]
         await reply.finish(response, 200 if session else _STATELESS_STATUS.get(error_code, 200))
 
     async def _answer_batch(
@@ -128,9 +134,3 @@ class StreamableEndpoint:
         if session is None:
             raise HttpRefusal(404, "Session not found. Send `initialize` again.")
         return session
-
-
-def _current_task() -> "asyncio.Task[Any]":
-    task = asyncio.current_task()
-    assert task
-    return task

@@ -1,7 +1,8 @@
 """What every phase knows about one request."""
 
-from dataclasses import dataclass
 from typing import Any, TypeVar
+
+import msgspec
 
 from gateway.pipeline.record import CallRecord
 from gateway.policy.decision import Policy
@@ -17,8 +18,7 @@ T = TypeVar("T")
 _TYPE_NAMES: dict[type, str] = {str: "a string", dict: "an object", list: "an array"}
 
 
-@dataclass(slots=True)
-class Context:
+class Context(msgspec.Struct):
     host: Host
     request: Request
     channel: Channel

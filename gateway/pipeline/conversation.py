@@ -1,8 +1,11 @@
 """A call from its first request to its result, however many rounds, questions and tasks lie between."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from gateway.pipeline import polling
 from gateway.pipeline.refusal import Refusal
@@ -46,27 +49,27 @@ class Conversation:
         self._state = state
         self._answers = answers
 
-    async def hold(self) -> Object | Unanswered:
-        if self._relay.connection.is_stateless:
-            return await self._with_stateless_server()
+    def hold(self) -> Awaitable[Object | Unanswered]:
+        return self._with_stateless_server() if self._relay.connection.is_stateless else self._with_session_server()
+
+    async def _with_session_server(self) -> Object | Unanswered:
         try:
-            return await self._with_session_server()
+            return await self._send_in_session()
         except RpcError as error:
             if error.code != errors.URL_ELICITATION_REQUIRED:
                 raise
             return await self._after_link_refusal(error)
 
-    async def _with_session_server(self) -> Object:
+    def _send_in_session(self) -> Awaitable[Object]:
         relay, params = self._relay, self._params
-        support = relay.entry and dig(relay.entry.definition.get("execution"), "taskSupport")
+        support = relay.entry and relay.entry.task_support
         if "task" in params:
             if relay.host.revision == LATEST_SESSION and "tasks" in relay.connection.offer.capabilities:
-                return await relay.send(self._method, params)
+                return relay.send(self._method, params)
             del params["task"]
-        if support != "required":
-            return await relay.send(self._method, params)
-        result = await relay.send(self._method, {**params, "task": {}})
-        return await polling.await_session_task(relay, result) if "task" in result else result
+        if support == "required":
+            return polling.run_session_task(relay, self._method, params)
+        return relay.send(self._method, params)
 
     async def _after_link_refusal(self, refusal: RpcError) -> Object | Unanswered:
         """The server did not run the call, because a person must first follow a link."""

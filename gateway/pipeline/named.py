@@ -1,5 +1,7 @@
 """Requests for what the catalogue names: tools, prompts and templates."""
 
+from collections.abc import Awaitable
+
 from gateway.catalog.entries import Entry
 from gateway.pipeline.context import Context
 from gateway.pipeline.forwarding import Forwarder
@@ -28,7 +30,7 @@ def refuse_cursor(context: Context) -> None:
         raise RpcError(INVALID_PARAMS, "Invalid cursor: the gateway's lists have one page. Ask without a cursor.")
 
 
-async def call_tool(forwarder: Forwarder, context: Context) -> Object:
+def call_tool(forwarder: Forwarder, context: Context) -> Awaitable[Object]:
     arguments = context.optional("arguments", dict) or {}
     entry, decision = resolve(context, "tools", context.required("name", str), arguments)
     received = context.request.mirrored
@@ -37,7 +39,7 @@ async def call_tool(forwarder: Forwarder, context: Context) -> Object:
     if decision.reason:
         raise Refusal("invalid_arguments", decision.reason)
     headers = entry.mirrored.outbound(arguments, received)
-    return await forwarder.converse(context, entry.server, context.outbound(name=entry.name), entry, headers)
+    return forwarder.converse(context, entry.server, context.outbound(name=entry.name), entry, headers)
 
 
 async def get_prompt(forwarder: Forwarder, context: Context) -> Object:

@@ -12,8 +12,11 @@ from gateway.protocol.revisions import RELATED_TASK
 _POLL_BOUNDS = (0.05, 5.0)
 
 
-async def await_session_task(relay: Relay, created: Object) -> Object:
+async def run_session_task(relay: Relay, method: str, params: Object) -> Object:
     """`tasks/result` blocks until the task ends, and carries its questions meanwhile."""
+    created = await relay.send(method, {**params, "task": {}})
+    if "task" not in created:
+        return created
     task = {"taskId": dig(created, "task", "taskId")}
     try:
         result = await relay.send("tasks/result", dict(task))

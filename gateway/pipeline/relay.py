@@ -81,7 +81,8 @@ class Relay:
                 raise
             raise self._timed_out() from None
         finally:
-            self._turn_wanted = False
+            # The call refers back to this, and a cycle would keep the request in memory until a collection.
+            self._turn_wanted, self.call = False, None
             self.deadline.stop()
             self.give_turn()
             self._leave_slot()

@@ -1,10 +1,10 @@
 """What a client can be asked for, in one form for both eras."""
 
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from msgspec import Raw
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from gateway.protocol.rawjson import Object, dig, encode, encode_canonically
 from gateway.protocol.revisions import TASKS_EXTENSION, UI_EXTENSION, WITH_LINKS, is_before
@@ -16,8 +16,7 @@ LIST_ROOTS = "roots/list"
 _MAX_UI_SETTINGS = 1024
 
 
-@dataclass(frozen=True)
-class Capabilities:
+class Capabilities(Struct, frozen=True, dict=True, cache_hash=True):
     """Only what the gateway can relay. Hashable, because connections are pooled by it."""
 
     forms: bool = False

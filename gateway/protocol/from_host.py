@@ -23,8 +23,7 @@ _ROUTING_KEYS |= {"requestState"}
 _FOLDED_ROUTING_KEYS = frozenset(key.casefold() for key in _ROUTING_KEYS)
 
 
-@dataclass(slots=True)
-class Request:
+class Request(msgspec.Struct, gc=False):
     """A request, or a notification when `id` is None. Policy reads `params`; `raw` is what is forwarded."""
 
     id: str | int | None
@@ -96,10 +95,11 @@ def _message(data: bytes, value: Any) -> Message:
         message_id = None
     if value.get("jsonrpc") != "2.0":
         raise MalformedMessage(INVALID_REQUEST, '"jsonrpc" must be "2.0"', request_id=message_id)
-    if data.count(b"{") + data.count(b"[") > MAX_DEPTH and _nests_too_deeply(value):
+    if len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH and _nests_too_deeply(value):
         raise _too_deep(message_id)
     # A repeated key is lost in decoding, and its quotes with it. Only then is the slow, exact check needed.
-    if data.count(b'"') + data.count(b"\\u0022") != encode(value).count(b'"'):
+    again = encode(value)
+    if again != data and data.count(b'"') + data.count(b"\\u0022") != again.count(b'"'):
         _refuse_duplicate_keys(data, message_id)
 
     method = value.get("method")
@@ -123,7 +123,7 @@ def _request(data: bytes, request_id: str | int | None, method: str, params: Any
         meta = {}
     elif type(meta) is not dict:
         raise MalformedMessage(INVALID_PARAMS, '"params._meta" must be an object', request_id=request_id)
-    for key in params:
+    for key in () if _ROUTING_KEYS.issuperset(params) else params:
         if key not in _ROUTING_KEYS and key.casefold() in _FOLDED_ROUTING_KEYS:
             problem = f"The parameter {key!r} differs from a standard one only in letter case. Correct or remove it."
             raise MalformedMessage(INVALID_PARAMS, problem, request_id=request_id)

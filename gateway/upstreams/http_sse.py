@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncIterator
 
-import aiohttp
 from yarl import URL
 
 from gateway.background import Background
 from gateway.protocol.framing import Event, EventParser
 from gateway.upstreams.failures import Interrupted, NotDelivered, Rejected, Unavailable
 from gateway.upstreams.http_client import HttpClient, all_events, is_event_stream
+from gateway.upstreams.http_wire import Response
 from gateway.upstreams.transport import Exchange, Receiver, Transport
 
 
@@ -16,7 +16,7 @@ class SseTransport(Transport):
     def __init__(self, client: HttpClient) -> None:
         self._client = client
         self._tasks = Background()
-        self._stream: aiohttp.ClientResponse | None = None
+        self._stream: Response | None = None
         self._endpoint: URL | None = None
         self._receiver: Receiver
 
@@ -56,7 +56,7 @@ class SseTransport(Transport):
     async def close(self) -> None:
         await self._tasks.stop()
         if self._stream:
-            self._stream.close()
+            self._stream.release()
 
     async def _read(self, events: AsyncIterator[Event]) -> None:
         async for event in events:

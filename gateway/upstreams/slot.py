@@ -6,7 +6,9 @@ import math
 import time
 from collections import Counter
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+import msgspec
 
 from gateway.background import Background
 from gateway.ports import Call, Verdict
@@ -28,7 +30,7 @@ _WORTH_WAITING = 1.0
 _HEALTH_SECONDS = 10.0
 
 
-class SlotKey(NamedTuple):
+class SlotKey(msgspec.Struct, frozen=True, gc=False):
     """Who shares a connection. An empty part does not divide them."""
 
     server: str

@@ -3,14 +3,13 @@
 import asyncio
 from contextlib import suppress
 
-import aiohttp
-
 from gateway.background import Background
 from gateway.protocol import from_server
 from gateway.protocol.errors import RpcError
 from gateway.protocol.framing import EventParser
 from gateway.upstreams.failures import Interrupted, NotDelivered, Rejected, UpstreamFailure
 from gateway.upstreams.http_client import HttpClient, all_events, is_event_stream, next_events
+from gateway.upstreams.http_wire import BROKEN, Response
 from gateway.upstreams.transport import Exchange, Receiver, Transport
 
 _POST = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
@@ -90,9 +89,7 @@ class StreamableTransport(Transport):
             return error
         return Rejected(status) if status < 500 else Interrupted(f"it answered HTTP {status}")
 
-    async def _read_until_answered(
-        self, response: aiohttp.ClientResponse, parser: EventParser, exchange: Exchange
-    ) -> None:
+    async def _read_until_answered(self, response: Response, parser: EventParser, exchange: Exchange) -> None:
         while not exchange.reply.done() and (events := await next_events(response, parser)) is not None:
             for event in events:
                 if event.name == b"message":
@@ -140,15 +137,15 @@ class StreamableTransport(Transport):
             await asyncio.sleep(min(max(parser.retry_seconds or 0, 0.25 * 2**failures), _MAX_RETRY_SECONDS))
             failures = min(failures + 1, 8)
 
-    async def _get(self, last_id: str | None) -> aiohttp.ClientResponse:
+    async def _get(self, last_id: str | None) -> Response:
         resuming = {"Last-Event-ID": last_id} if last_id else {}
         return await self._client.request("GET", {"Accept": "text/event-stream", **self._session, **resuming})
 
 
-async def _finish_reading(response: aiohttp.ClientResponse) -> None:
+async def _finish_reading(response: Response) -> None:
     """A stream that is read to its end leaves its connection fit for the next call."""
     try:
-        with suppress(TimeoutError, aiohttp.ClientError, OSError):
+        with suppress(TimeoutError, *BROKEN):
             async with asyncio.timeout(_BRIEF_SECONDS):
                 while await response.content.readany():
                     pass

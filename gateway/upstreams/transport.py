@@ -2,16 +2,16 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Protocol
+
+import msgspec
 
 from gateway.ports import Call
 from gateway.protocol.framing import Oversized
 from gateway.protocol.rawjson import Object
 
 
-@dataclass(slots=True, eq=False)
-class Exchange:
+class Exchange(msgspec.Struct, eq=False):
     """A request that awaits its reply."""
 
     id: int
