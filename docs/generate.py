@@ -16,8 +16,7 @@ def settings(schema, section, path):
     rows, inner = [], []
     for name, field in section["properties"].items():
         nested, steps = _section_of(schema, field)
-        is_new = nested and not (nested["title"] == "Filter")
-        if is_new:
+        if nested and nested["title"] != "Filter":
             inner += settings(schema, nested, f"{path}{name}{steps}.")
             continue
         choices = [
@@ -37,7 +36,8 @@ def settings(schema, section, path):
         )
         rows.append(f"| `{name}` | {shown} | {about.strip().replace('|', chr(92) + '|')} |")
     title = f"`{path[:-1]}`" if path else "Top level"
-    return [f"### {title}", "", "| Setting | Default | Meaning |", "|---|---|---|", *rows, "", *inner]
+    intro = [" ".join(section["description"].split()), ""] if "description" in section else []
+    return [f"### {title}", "", *intro, "| Setting | Default | Meaning |", "|---|---|---|", *rows, "", *inner]
 
 
 def _section_of(schema, field):

@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 from typing import Any, Final
 
-from gateway.config.schema import ToolClass
+from gateway.config.section import ToolClass
 from gateway.protocol.offer import Definition
 from gateway.protocol.rawjson import dig
 

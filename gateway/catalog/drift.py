@@ -7,7 +7,7 @@ from typing import Any, Literal
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from gateway.config.schema import Server
+from gateway.config.servers import Server
 from gateway.protocol.offer import KINDS, Definition, Kind, Offer
 from gateway.protocol.rawjson import encode_canonically
 

@@ -7,7 +7,8 @@ from functools import cached_property
 from gateway.catalog.classes import class_of
 from gateway.catalog.names import exposed_names, qualified
 from gateway.catalog.uris import expose_app, expose_uri, tag_of
-from gateway.config.schema import Config, ToolClass
+from gateway.config.schema import Config
+from gateway.config.section import ToolClass
 from gateway.protocol.headers import MirroredParams
 from gateway.protocol.offer import KINDS, NAME_FIELD, Definition, Kind, Offer
 from gateway.protocol.rawjson import dig

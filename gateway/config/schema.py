@@ -1,190 +1,23 @@
 """What `wicket.yaml` may hold."""
 
-import re
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from typing import Annotated
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt
 
+from gateway.config.guards import Approvals, Hook, Webhook
+from gateway.config.people import MIN_KEY_LENGTH, KeyHolder, Persona
+from gateway.config.sanitise import Sanitise
+from gateway.config.section import Section, written
+from gateway.config.servers import Server
 from gateway.config.units import (
     Address,
-    AnyCase,
     CallerName,
     Duration,
-    Listed,
     LocalPath,
     Name,
     Size,
     Strings,
 )
-
-ToolClass = Literal["read", "write", "destructive"]
-Role = Literal["auditor", "approver"]
-
-MIN_KEY_LENGTH = 16
-
-
-def written(default: str) -> Any:
-    """A default as an operator would write it, which is how the reference shows it."""
-    return Field(default=default, validate_default=True)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
-
-class Filter(Section):
-    allow: Strings | None = None
-    """Globs. When given, nothing else is allowed."""
-    deny: Strings = ()
-    """Globs. Deny wins over allow."""
-
-
-class Server(Filter):
-    command: Annotated[str, Field(min_length=1)] | None = None
-    """A program to run, spoken to over stdio."""
-    args: tuple[str, ...] = ()
-    """The program's arguments."""
-    env: dict[str, str] = {}
-    """Added to a minimal environment; the gateway's own is not inherited."""
-    cwd: LocalPath | None = None
-    """Where the program runs. Default: the configuration's folder."""
-    url: str | None = None
-    """A remote server's endpoint."""
-    headers: dict[str, str] = {}
-    """Sent with each request to `url`."""
-    transport: Annotated[Literal["auto", "http", "sse"], AnyCase] = "auto"
-    """For `url`: streamable HTTP, or the older HTTP+SSE."""
-    era: Annotated[Literal["auto", "session", "stateless"], AnyCase] = "auto"
-    """Holds the server to one protocol era."""
-
-    enabled: bool = True
-    """A server that is switched off keeps its place in the lock."""
-    owner: str | None = None
-    """Named in outage messages."""
-    version: str | None = None
-    """The versions that the server may report: one, or a range such as `>=2.1,<3`."""
-    prefix: Name | Literal[""] | None = None
-    """Put before its names. Default: the server's key; `""` for none."""
-    classify: dict[str, Annotated[ToolClass, AnyCase]] = {}
-    """Classes by tool name or glob, overriding the server's annotations."""
-    prompts: Filter = Filter()
-    """`allow` and `deny` lists for prompts."""
-    resources: Filter = Filter()
-    """`allow` and `deny` lists for resource URIs."""
-    audit_args: Strings = ()
-    """Arguments whose values are recorded."""
-
-    timeout: Duration = written("60s")
-    """For one call, leaving out time spent waiting for a person."""
-    start_timeout: Duration = written("60s")
-    """For starting or connecting, and the first listing."""
-    isolation: Annotated[Literal["caller", "session", "shared"], AnyCase] = "caller"
-    """Who shares a process or session."""
-    concurrent_writes: PositiveInt = 1
-    """For a stdio server: how many calls that are not reads may run at once."""
-    on_drift: Annotated[Literal["withhold", "accept"], AnyCase] = "withhold"
-    """`accept` follows the server live, unreviewed."""
-
-    elicitation: bool = True
-    """Whether it may put questions to the user."""
-    sampling: bool = False
-    """Whether it may use the host's model."""
-    roots: Literal["none", "host"] | tuple[str, ...] = "none"
-    """`none`, the host's own, or a fixed list of folders or `file://` URIs."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_host_file(cls, entry: Any) -> Any:
-        """Reads the two fields that hosts' files spell differently."""
-        if not isinstance(entry, dict):
-            return entry
-        entry = dict(entry)
-        kind = str(entry.get("type", "")).lower().replace("-", "")
-        if kind in ("stdio", "http", "streamablehttp", "sse"):
-            del entry["type"]
-            if kind == "sse":
-                entry.setdefault("transport", "sse")
-        if (disabled := str(entry.get("disabled")).lower()) in ("true", "false"):
-            del entry["disabled"]
-            if disabled == "true":
-                entry["enabled"] = False
-        return entry
-
-    @field_validator("url")
-    @classmethod
-    def _http_url(cls, url: str | None) -> str | None:
-        if url is not None and "${" not in url:
-            parts = urlsplit(url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("this is not an HTTP address. Write it like https://example.com/mcp")
-        return url
-
-    @field_validator("headers")
-    @classmethod
-    def _sendable_headers(cls, headers: dict[str, str]) -> dict[str, str]:
-        for name, value in headers.items():
-            if not re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name):
-                raise ValueError(f"{name!r} is not a header name. Use letters, digits and -")
-            if re.search(r"[\x00-\x1f\x7f]", value):
-                raise ValueError(f"the value of {name} holds a line break or control character. Remove it")
-        return headers
-
-    @field_validator("version")
-    @classmethod
-    def _version_range(cls, version: str | None) -> str | None:
-        if version and version[0] in "<>=!~^":
-            try:
-                SpecifierSet(version)
-            except InvalidSpecifier:
-                raise ValueError(f'{version!r} is not a version range. Write it like ">=2.1,<3"') from None
-        return version
-
-    @model_validator(mode="after")
-    def _coherent(self) -> Self:
-        if (self.command is None) == (self.url is None):
-            raise ValueError("a server needs exactly one of `command` and `url`")
-        source, foreign = ("url", ("args", "env", "cwd")) if self.url else ("command", ("headers",))
-        if misplaced := [name for name in foreign if getattr(self, name)]:
-            raise ValueError(f"`{misplaced[0]}` has no effect on a `{source}` server. Remove it")
-        if self.isolation == "shared" and self.roots == "host":
-            raise ValueError("`roots: host` would give one host's roots to every caller. Remove `isolation: shared`")
-        if self.isolation == "shared" and "${caller_dir}" in " ".join([*self.args, *self.env.values()]):
-            raise ValueError("a shared server has no ${caller_dir}. Use ${server_dir}, or remove `isolation: shared`")
-        return self
-
-
-class Persona(Filter):
-    access: Annotated[ToolClass, AnyCase] = "read"
-    """The highest class of tool that it may call."""
-    servers: Strings | None = None
-    """Default: all."""
-    prompts: Filter = Filter()
-    """`allow` and `deny` lists for prompts."""
-    resources: Filter = Filter()
-    """`allow` and `deny` lists for resource URIs."""
-
-
-class KeyHolder(Section):
-    persona: str
-    """The name of one of `personas`."""
-    key: str | None = Field(default=None, repr=False)
-    """The key itself, best given as a variable."""
-    key_sha256: Annotated[str | None, AnyCase] = None
-    """As written by `wicket key`."""
-    roles: Annotated[tuple[Annotated[Role, AnyCase], ...], Listed] = ()
-    """What they may do beside calling."""
-
-    @model_validator(mode="after")
-    def _one_good_key(self) -> Self:
-        if (self.key is None) == (self.key_sha256 is None):
-            raise ValueError("a caller needs exactly one of `key` and `key_sha256`. `wicket key` makes one")
-        if self.key is not None and "${" not in self.key and not re.fullmatch(rf"[!-~]{{{MIN_KEY_LENGTH},}}", self.key):
-            raise ValueError(f"a key needs {MIN_KEY_LENGTH} or more visible ASCII characters. `wicket key` makes one")
-        if self.key_sha256 is not None and not re.fullmatch(r"[0-9a-f]{64}|\$\{.*", self.key_sha256):
-            raise ValueError("`key_sha256` must be 64 hexadecimal digits. `wicket key` writes it for you")
-        return self
 
 
 class Tls(Section):
@@ -252,6 +85,10 @@ class Config(Section):
     servers: dict[Name, Server] = {}
     personas: dict[Name, Persona] = {}
     callers: dict[CallerName, KeyHolder] = {}
+    sanitise: Sanitise = Sanitise()
+    approvals: Approvals = Approvals()
+    webhooks: tuple[Webhook, ...] = ()
+    hooks: tuple[Hook, ...] = ()
     audit: Audit = Audit()
     metrics: Metrics = Metrics()
     limits: Limits = Limits()

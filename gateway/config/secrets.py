@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from gateway.config.schema import Config, Server
+from gateway.config.schema import Config
+from gateway.config.servers import Server
 
 MARKER = "[REDACTED]"
 

@@ -2,12 +2,15 @@
 
 import ipaddress
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, ValidationInfo, WithJsonSchema
 
 _SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86400}
+_PERIODS = {"s": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "day": 86400}
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 
@@ -25,6 +28,29 @@ def parse_duration(value: Any) -> float:
 
 def parse_size(value: Any) -> int:
     return int(_quantity(value, _BYTES, "a size. Write a number above zero with a unit, such as 512KiB or 16MiB"))
+
+
+class Allowance(NamedTuple):
+    calls: int
+    seconds: float
+    text: str
+
+
+def parse_rate(value: Any) -> Allowance:
+    text = str(value).strip().lower().replace(" per ", "/")
+    calls, _, period = (part.strip() for part in text.partition("/"))
+    with suppress(ValueError):
+        if int(calls) > 0:
+            return Allowance(int(calls), _PERIODS.get(period) or parse_duration(period), f"{calls}/{period}")
+    raise ValueError(f"{value!r} is not a rate. Write it like 10/second, 600/minute or 100/15m")
+
+
+def http_url(url: str) -> str:
+    if "${" not in url:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("this is not an HTTP address. Write it like https://example.com/mcp")
+    return url
 
 
 class HostPort(NamedTuple):
@@ -77,6 +103,8 @@ def _lowered(value: Any) -> Any:
 Duration = Annotated[float, PlainValidator(parse_duration), _TEXT_OR_NUMBER]
 Size = Annotated[int, PlainValidator(parse_size), _TEXT_OR_NUMBER]
 Address = Annotated[HostPort, PlainValidator(parse_address), WithJsonSchema({"type": "string"})]
+Rate = Annotated[Allowance, PlainValidator(parse_rate), WithJsonSchema({"type": "string"})]
+HttpUrl = Annotated[str, AfterValidator(http_url)]
 Name = Annotated[str, AfterValidator(_name)]
 CallerName = Annotated[str, AfterValidator(caller_name)]
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]

@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import secrets
 
-from gateway.config.schema import KeyHolder
+from gateway.config.people import KeyHolder
 from gateway.ports import Caller
 
 

@@ -7,8 +7,10 @@ from typing import Literal
 from gateway.catalog.classes import RANK
 from gateway.catalog.entries import Catalog, Entry
 from gateway.catalog.uris import expose_uri
+from gateway.config.people import Persona
 from gateway.config.problems import Location
-from gateway.config.schema import Config, Persona, Server
+from gateway.config.schema import Config
+from gateway.config.servers import Server
 from gateway.policy.filters import NameFilter, UriFilter
 from gateway.policy.validation import ArgumentCheck
 from gateway.protocol.offer import Kind

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from gateway.config.problems import Location
-from gateway.config.schema import Filter
+from gateway.config.section import Filter
 
 _URI_PARTS = re.compile(r"([^:/?#]*:(?://[^/?#]*)?)?([^?#]*)", re.DOTALL)
 

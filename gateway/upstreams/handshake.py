@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.config.schema import Server
+from gateway.config.servers import Server
 from gateway.protocol import capabilities as declared
 from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.eras import IDENTITY

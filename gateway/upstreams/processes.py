@@ -14,7 +14,7 @@ from typing import Any, cast
 import anyio
 from anyio.abc import Process
 
-from gateway.config.schema import Server
+from gateway.config.servers import Server
 from gateway.store.state import StateDirectory
 from gateway.upstreams.failures import Unavailable
 

@@ -1,0 +1,60 @@
+"""`personas:` and `callers:`."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from gateway.config.guards import Rule, Throttle
+from gateway.config.section import Filter, ToolClass
+from gateway.config.units import (
+    AnyCase,
+    Listed,
+    Strings,
+)
+
+Role = Literal["auditor", "approver"]
+
+MIN_KEY_LENGTH = 16
+
+
+class Persona(Throttle, Filter):
+    """Its rate and concurrency are for each caller."""
+
+    access: Annotated[ToolClass, AnyCase] = "read"
+    """The highest class of tool that it may call."""
+    servers: Strings | None = None
+    """Default: all."""
+    prompts: Filter = Filter()
+    """`allow` and `deny` lists for prompts."""
+    resources: Filter = Filter()
+    """`allow` and `deny` lists for resource URIs."""
+    rules: tuple[Rule, ...] = ()
+    approve: Strings = ()
+    """Classes, or globs of tools, whose calls need a person's yes."""
+    approved_by: Annotated[Literal["approver", "caller"], AnyCase] = "approver"
+    """Who says yes: someone else with the approver role, or the caller in their own host."""
+    together: Throttle = Throttle()
+
+
+class KeyHolder(Throttle):
+    """A rate or concurrency here replaces the persona's."""
+
+    persona: str
+    """The name of one of `personas`."""
+    key: str | None = Field(default=None, repr=False)
+    """The key itself, best given as a variable."""
+    key_sha256: Annotated[str | None, AnyCase] = None
+    """As written by `wicket key`."""
+    roles: Annotated[tuple[Annotated[Role, AnyCase], ...], Listed] = ()
+    """What they may do beside calling."""
+
+    @model_validator(mode="after")
+    def _one_good_key(self) -> Self:
+        if (self.key is None) == (self.key_sha256 is None):
+            raise ValueError("a caller needs exactly one of `key` and `key_sha256`. `wicket key` makes one")
+        if self.key is not None and "${" not in self.key and not re.fullmatch(rf"[!-~]{{{MIN_KEY_LENGTH},}}", self.key):
+            raise ValueError(f"a key needs {MIN_KEY_LENGTH} or more visible ASCII characters. `wicket key` makes one")
+        if self.key_sha256 is not None and not re.fullmatch(r"[0-9a-f]{64}|\$\{.*", self.key_sha256):
+            raise ValueError("`key_sha256` must be 64 hexadecimal digits. `wicket key` writes it for you")
+        return self

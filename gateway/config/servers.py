@@ -1,0 +1,152 @@
+"""`servers:`."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from gateway.config.guards import Rule, Throttle
+from gateway.config.section import Filter, ToolClass, written
+from gateway.config.supply import NpmPackage, PypiPackage, Sandbox
+from gateway.config.units import (
+    AnyCase,
+    Duration,
+    LocalPath,
+    Name,
+    Size,
+    Strings,
+)
+
+_NOT_FOR = {
+    "npm": ("headers",),
+    "pypi": ("headers",),
+    "command": ("headers", "bin", "install_scripts"),
+    "url": ("args", "env", "cwd", "sandbox", "bin", "install_scripts"),
+}
+
+
+class ToolSettings(Throttle):
+    """Rates and concurrency count every caller's calls together."""
+
+    max_result: Size | None = None
+    """A longer result is cut, and says so."""
+
+
+class Server(Throttle, Filter):
+    """Its rate and concurrency count every caller's calls together."""
+
+    npm: NpmPackage | None = None
+    """A package to install and run, such as `@scope/name@1.2.3`."""
+    pypi: PypiPackage | None = None
+    """A package to install and run, such as `name==1.2.3`."""
+    bin: str | None = None
+    """Which of the package's programs to run, if it has several."""
+    install_scripts: bool = False
+    """Whether installing may run the packages' own code: npm scripts, or building a Python package from source."""
+    sandbox: Sandbox | None = None
+    command: Annotated[str, Field(min_length=1)] | None = None
+    """A program to run, spoken to over stdio."""
+    args: tuple[str, ...] = ()
+    """The program's arguments."""
+    env: dict[str, str] = {}
+    """Added to a minimal environment; the gateway's own is not inherited."""
+    cwd: LocalPath | None = None
+    """Where the program runs. Default: the configuration's folder."""
+    url: HttpUrl | None = None
+    """A remote server's endpoint."""
+    headers: dict[str, str] = {}
+    """Sent with each request to `url`."""
+    transport: Annotated[Literal["auto", "http", "sse"], AnyCase] = "auto"
+    """For `url`: streamable HTTP, or the older HTTP+SSE."""
+    era: Annotated[Literal["auto", "session", "stateless"], AnyCase] = "auto"
+    """Holds the server to one protocol era."""
+
+    enabled: bool = True
+    """A server that is switched off keeps its place in the lock."""
+    owner: str | None = None
+    """Named in outage messages."""
+    version: str | None = None
+    """The versions that the server may report: one, or a range such as `>=2.1,<3`."""
+    prefix: Name | Literal[""] | None = None
+    """Put before its names. Default: the server's key; `""` for none."""
+    classify: dict[str, Annotated[ToolClass, AnyCase]] = {}
+    """Classes by tool name or glob, overriding the server's annotations."""
+    prompts: Filter = Filter()
+    """`allow` and `deny` lists for prompts."""
+    resources: Filter = Filter()
+    """`allow` and `deny` lists for resource URIs."""
+    rules: tuple[Rule, ...] = ()
+    tools: dict[str, ToolSettings] = {}
+    audit_args: Strings = ()
+    """Arguments whose values are recorded."""
+
+    timeout: Duration = written("60s")
+    """For one call, leaving out time spent waiting for a person."""
+    start_timeout: Duration = written("60s")
+    """For starting or connecting, and the first listing."""
+    isolation: Annotated[Literal["caller", "session", "shared"], AnyCase] = "caller"
+    """Who shares a process or session."""
+    concurrent_writes: PositiveInt = 1
+    """For a stdio server: how many calls that are not reads may run at once."""
+    on_drift: Annotated[Literal["withhold", "accept"], AnyCase] = "withhold"
+    """`accept` follows the server live, unreviewed."""
+
+    elicitation: bool = True
+    """Whether it may put questions to the user."""
+    sampling: bool = False
+    """Whether it may use the host's model."""
+    roots: Literal["none", "host"] | tuple[str, ...] = "none"
+    """`none`, the host's own, or a fixed list of folders or `file://` URIs."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_host_file(cls, entry: Any) -> Any:
+        """Reads the two fields that hosts' files spell differently."""
+        if not isinstance(entry, dict):
+            return entry
+        entry = dict(entry)
+        kind = str(entry.get("type", "")).lower().replace("-", "")
+        if kind in ("stdio", "http", "streamablehttp", "sse"):
+            del entry["type"]
+            if kind == "sse":
+                entry.setdefault("transport", "sse")
+        if (disabled := str(entry.get("disabled")).lower()) in ("true", "false"):
+            del entry["disabled"]
+            if disabled == "true":
+                entry["enabled"] = False
+        return entry
+
+    @field_validator("headers")
+    @classmethod
+    def _sendable_headers(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name):
+                raise ValueError(f"{name!r} is not a header name. Use letters, digits and -")
+            if re.search(r"[\x00-\x1f\x7f]", value):
+                raise ValueError(f"the value of {name} holds a line break or control character. Remove it")
+        return headers
+
+    @field_validator("version")
+    @classmethod
+    def _version_range(cls, version: str | None) -> str | None:
+        if version and version[0] in "<>=!~^":
+            try:
+                SpecifierSet(version)
+            except InvalidSpecifier:
+                raise ValueError(f'{version!r} is not a version range. Write it like ">=2.1,<3"') from None
+        return version
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        sources = [source for source in _NOT_FOR if getattr(self, source) is not None]
+        if len(sources) != 1:
+            raise ValueError("a server needs exactly one of `npm`, `pypi`, `command` and `url`")
+        source = sources[0]
+        if misplaced := [name for name in _NOT_FOR[source] if getattr(self, name)]:
+            raise ValueError(f"`{misplaced[0]}` has no effect on a `{source}` server. Remove it")
+        if self.isolation == "shared" and self.roots == "host":
+            raise ValueError("`roots: host` would give one host's roots to every caller. Remove `isolation: shared`")
+        if self.isolation == "shared" and "${caller_dir}" in " ".join([*self.args, *self.env.values()]):
+            raise ValueError("a shared server has no ${caller_dir}. Use ${server_dir}, or remove `isolation: shared`")
+        return self
