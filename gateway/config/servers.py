@@ -12,6 +12,7 @@ from gateway.config.supply import NpmPackage, PypiPackage, Sandbox
 from gateway.config.units import (
     AnyCase,
     Duration,
+    HttpUrl,
     LocalPath,
     Name,
     Size,
