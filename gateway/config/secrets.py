@@ -8,14 +8,23 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from gateway.config.schema import Config
 from gateway.config.servers import Server
 
-MARKER = "[REDACTED]"
+SECRET = "secret"
 
 # Masking a shorter value would damage ordinary words.
 _MIN_LENGTH = 6
 _SECRET_NAME = re.compile(r"token|secret|pass|credential|auth(?!or(?!iz))|cookie|key(?!w|b)|(^|_)pat$", re.IGNORECASE)
 _RANDOM_LOOKING = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[A-Za-z0-9+/=_.~-]{20,}")
+# Such as MAX_TOKENS and AUTH_MODE: masking their values would damage results.
+_SETTING_NAME = re.compile(r"^-*max[_-]|[_-](mode|type|method|limit|ttl|timeout|enabled)$", re.IGNORECASE)
+# Such as the name of a model or a bucket.
+_WORDS_AND_NUMBERS = re.compile(r"(([a-z]{1,12}[0-9]?|[0-9]{1,8}[a-z]?)([-_./]|$))+")
 _PATH = re.compile(r"(/|\./|~/|[A-Za-z]:[\\/]|\$\{)[\w ./\\${}~-]*")
 _AUTH_SCHEME = re.compile(r"^(bearer|basic|token)\s+", re.IGNORECASE)
+
+
+def marker(kind: str) -> str:
+    """It names the kind, as a bare [REDACTED] is common in source code, and a write that holds a marker is refused."""
+    return f"[REDACTED:{kind}]"
 
 
 class Secrets:
@@ -27,9 +36,12 @@ class Secrets:
         self.values = tuple(sorted(kept, key=lambda value: (-len(value), value)))
 
     def mask(self, text: str) -> str:
-        for value in self.values:
-            text = text.replace(value, MARKER)
-        return text
+        # In pieces, so that a secret which is part of the marker does not damage it.
+        pieces = [text]
+        for value in (marker(SECRET), *self.values):
+            if value in text:
+                pieces = [part for piece in pieces for part in piece.split(value)]
+        return marker(SECRET).join(pieces)
 
 
 def find_secrets(config: Config, filled: Iterable[tuple[str, str]]) -> Secrets:
@@ -62,5 +74,13 @@ def _secret_parts(name: str, value: str) -> Iterator[str]:
         yield from filter(None, (url.password, unquote(url.password or "")))
         for part_name, part in (*parse_qsl(url.query), *(("", segment) for segment in url.path.split("/"))):
             yield from _secret_parts(part_name, part)
-    elif not _PATH.fullmatch(value) and (_SECRET_NAME.search(name) or _RANDOM_LOOKING.fullmatch(value)):
+    elif not _PATH.fullmatch(value) and (_names_a_secret(name) or _looks_random(value)):
         yield _AUTH_SCHEME.sub("", value)
+
+
+def _names_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _SETTING_NAME.search(name)
+
+
+def _looks_random(value: str) -> bool:
+    return bool(_RANDOM_LOOKING.fullmatch(value)) and not _WORDS_AND_NUMBERS.fullmatch(value)

@@ -1,0 +1,52 @@
+"""One pass over JSON text that may raise a false alarm, but never misses what decoding would find.
+
+Every match holds a clue made of plain characters. Either the clue is in the JSON text as it is, or one of its
+characters is escaped or follows an invisible one, and both of those raise the alarm too.
+"""
+
+import re
+import string
+from collections.abc import Iterable
+
+from gateway.config.regex import Regex, compile_linear
+from gateway.sanitising.invisible import LONGEST_ZERO_WIDTH_RUN, ORDINARY, SUSPECT, Ranges, character_class
+
+# Without what common encoders escape. Without the space too, which often follows an emoji's selector.
+_PLAIN_CHARACTERS = sorted(set(string.ascii_letters + string.digits + string.punctuation) - set("\"\\<>&'"))
+_PLAIN = f"[{re.escape(''.join(_PLAIN_CHARACTERS))}]"
+_PLAIN_RUN = re.compile(f"{_PLAIN}{{1,16}}")
+
+
+def clue_to(secret: str) -> str:
+    """Text that is there whenever the secret is. Empty, and so found everywhere, if it has no plain character."""
+    return max(_PLAIN_RUN.findall(secret), key=len, default="")
+
+
+def compile_prefilter(clues: Iterable[str]) -> Regex:
+    ordinary = _written(ORDINARY)
+    disguises = (
+        r"\\/",
+        _escaped(map(ord, (*_PLAIN_CHARACTERS, "\\"))),
+        _written(SUSPECT),
+        ordinary + _PLAIN,
+        f"{ordinary}{{{LONGEST_ZERO_WIDTH_RUN + 1}}}",
+    )
+    return compile_linear("|".join((*disguises, *clues)))
+
+
+def _written(ranges: Ranges) -> str:
+    """One of these characters, as it is or escaped."""
+    units = (unit for first, last in ranges for unit in range(_first_unit(first), _first_unit(last) + 1))
+    return f"(?:{character_class(ranges)}|{_escaped(units)})"
+
+
+def _first_unit(code_point: int) -> int:
+    return int.from_bytes(chr(code_point).encode("utf-16-be")[:2])
+
+
+def _escaped(units: Iterable[int]) -> str:
+    last_digits: dict[str, str] = {}
+    for unit in units:
+        digits = f"{unit:04x}"
+        last_digits[digits[:3]] = last_digits.get(digits[:3], "") + digits[3]
+    return r"\\u(?i:" + "|".join(f"{first}[{last}]" for first, last in last_digits.items()) + ")"
