@@ -20,6 +20,7 @@ from gateway.pipeline.in_force import PolicyInForce, locked_policy
 from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.record import Recorder
 from gateway.pipeline.seals import Seals
+from gateway.pipeline.reloading import Reloader
 from gateway.pipeline.status import status_of
 from gateway.ports import Caller
 from gateway.protocol.revisions import STATELESS
@@ -36,6 +37,7 @@ _TICK_SECONDS = 1
 @dataclass
 class Gateway:
     pipeline: Pipeline
+    reloader: Reloader
     # Each is run once a second.
     chores: list[Callable[[], None]] = field(default_factory=list)
 
@@ -50,20 +52,23 @@ async def running(in_force: PolicyInForce, serving: str) -> AsyncIterator[Gatewa
         stack.callback(journal.close)
         presence = Presence(state)
         stack.callback(presence.close)
-        upstreams = {
-            name: Upstream(name, setup, state, stateless=offer.protocol == STATELESS)
-            for name, offer in in_force.policy.catalog.offers.items()
-        }
+
+        def new_upstream(name: str, source: PolicyInForce) -> Upstream:
+            return Upstream(name, source.setup, state, stateless=source.offers[name].protocol == STATELESS)
+
+        upstreams = {name: new_upstream(name, in_force) for name in in_force.policy.catalog.offers}
 
         def status() -> dict[str, Any]:
             return {"pid": os.getpid(), "serving": serving, **status_of(pipeline)}
 
-        pipeline = Pipeline(in_force, upstreams, Recorder(journal, Metrics(status), setup.digest), Seals(state))
-        gateway = Gateway(pipeline, [pipeline.pool.maintain, lambda: presence.publish(status())])
+        pipeline = Pipeline(in_force, upstreams, Recorder(journal, Metrics(status), in_force), state)
+        gateway = Gateway(pipeline, Reloader(pipeline, new_upstream), [pipeline.maintain, lambda: presence.publish(status())])
         presence.publish(status())
         background = Background()
         background.start(_tick(gateway.chores))
         background.start(_keep_journal(journal))
+        background.start(gateway.reloader.follow())
+        background.start(pipeline.decisions.follow())
         try:
             yield gateway
         finally:
@@ -85,11 +90,14 @@ async def serve_http(setup: Setup, started: Callable[[str], None]) -> None:
     _load_sdk()
     async with running(in_force, listeners[0].url) as gateway:
         pipeline = gateway.pipeline
+        await pipeline.decisions.refresh()
         sign_in = SignIn(pipeline)
         front = Front(pipeline, sign_in, build_site(pipeline, sign_in))
         gateway.chores.append(front.maintain)
         listeners[0].start(front, config.limits.drain)
         pipeline.pool.watch_stateless_servers()
+        pipeline.on_reload.append(pipeline.pool.watch_stateless_servers)
+        _reload_on_hangup(gateway.reloader, stop)
         _tune_process()
         if config.metrics.listen:
             listeners[1].start(build_scrape_site(pipeline), config.limits.drain)
@@ -107,6 +115,7 @@ async def serve_stdio(setup: Setup, caller: Caller, only_server: str | None) -> 
     in_force, stop = locked_policy(setup), _stop_on_signal()
     async with running(in_force, f"stdio, as {caller.persona}") as gateway:
         _tune_process()
+        _reload_on_hangup(gateway.reloader, stop)
         await stdio.serve_stdio(gateway.pipeline, caller, only_server, stop)
 
 
@@ -134,6 +143,19 @@ def _stop_on_signal() -> asyncio.Event:
         else:
             loop.add_signal_handler(number, stop.set)
     return stop
+
+
+def _reload_on_hangup(reloader: Reloader, stop: asyncio.Event) -> None:
+    had_terminal = sys.stderr.isatty()
+
+    def hung_up() -> None:
+        # Closing a terminal sends the same signal.
+        if had_terminal and not sys.stderr.isatty():
+            stop.set()
+        reloader.is_wanted = True
+
+    if sys.platform != "win32":
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up)
 
 
 def _load_sdk() -> None:

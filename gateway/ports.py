@@ -12,8 +12,11 @@ from gateway.protocol.rawjson import Object
 @dataclass(frozen=True, slots=True)
 class Caller:
     name: str
+    # Several are joined by "+".
     persona: str
     roles: frozenset[str] = frozenset()
+    # The hash of its key, if that is how it signed in.
+    key: bytes | None = None
 
 
 class Host(msgspec.Struct, eq=False):

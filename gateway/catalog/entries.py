@@ -27,10 +27,16 @@ class Entry:
     unprefixed: str
     tool_class: ToolClass
     definition: Definition
+    max_result: int | None = None
 
     @cached_property
     def mirrored(self) -> MirroredParams:
         return MirroredParams(self.definition.get("inputSchema"))
+
+    @property
+    def spellings(self) -> tuple[str, str]:
+        """What a persona's patterns are matched against."""
+        return self.exposed, self.name if self.kind == "templates" else self.qualified
 
     @cached_property
     def task_support(self) -> object:
@@ -63,6 +69,7 @@ def _entries(config: Config, server: str, offer: Offer) -> Iterator[Entry]:
             exposed, unprefixed = exposed_names(prefix, definitions, limit), exposed_names("", definitions, limit)
         for name, definition in definitions.items():
             tool_class = class_of(definition, config.servers[server].classify) if kind == "tools" else "read"
+            caps = [tool.max_result for tool in config.servers[server].settings_for(name) if tool.max_result]
             yield Entry(
-                kind, server, name, qualified(prefix, name), exposed[name], unprefixed[name], tool_class, definition
+                kind, server, name, qualified(prefix, name), exposed[name], unprefixed[name], tool_class, definition, min(caps, default=None)
             )

@@ -15,6 +15,7 @@ from gateway.cli.common import say
 from gateway.config.loading import Setup
 from gateway.config.problems import SetupError, choose_from
 from gateway.pipeline.in_force import locked_policy
+from gateway.policy.validation import ArgumentCheck
 from gateway.ports import Caller, Host
 from gateway.protocol import eras, from_host, messages
 from gateway.protocol.errors import INTERNAL_ERROR, RpcError
@@ -67,8 +68,8 @@ def read_arguments(words: Sequence[str], entry: Entry | None) -> Raw:
         if not equals:
             raise SetupError(f"{word!r} is not an argument. Write NAME=VALUE, or give one JSON object.")
         arguments[name] = value
-        schema = dig(entry and entry.definition, "inputSchema", "properties", name)
-        if not any("string" in str(dig(option, "type")) for option in (schema, *(dig(schema, "anyOf") or ()))):
+        schema = dig(entry and entry.definition, "inputSchema")
+        if not (declared := dig(schema, "properties", name)) or ArgumentCheck({"$defs": dig(schema, "$defs") or {}, "allOf": [declared]}).objection(value):
             with suppress(msgspec.DecodeError):
                 arguments[name] = decode_exactly(value)
     return Raw(encode(arguments))

@@ -67,21 +67,22 @@ def call(tool: str, arguments: tuple[str, ...], path: Path, persona: str | None,
 @json_option
 def status(path: Path, as_json: bool) -> None:
     """Show each running gateway and its servers. Exits 1 if none runs."""
+    from gateway.config.loading import state_dir_of
     from gateway.store.presence import running
     from gateway.store.state import StateDirectory
 
-    setup = load_setup(path)
-    gateways = running(StateDirectory(setup.config.state_dir))
+    state_dir = state_dir_of(path)
+    gateways = running(StateDirectory(state_dir))
     if as_json:
         print_json(gateways)
     elif not gateways:
-        say(f"No gateway is running on {setup.config.state_dir}. Start one with `{setup.command('serve')}`.")
+        say(f"No gateway is running on {state_dir}. Start one with `wicket serve`.")
     for gateway in () if as_json else gateways:
         click.echo("{serving} (pid {pid}): sessions {sessions}, in flight {in_flight}".format_map(gateway))
         if gateway["audit_error"]:
             click.echo(f"Calls are refused, as the audit journal cannot be written: {gateway['audit_error']}")
-        if gateway["config"] != setup.digest:
-            click.echo(f"It runs an earlier version of {path}. Restart it to apply the change.")
+        for line in (gateway["config_error"] or "").splitlines():
+            click.echo(printable(f"Not applied: {line}"))
         columns = ("name", "state", "version", "protocol", "tools", "connections", "restarts")
         print_table(
             ("SERVER", *map(str.upper, columns[1:])), ([server[c] for c in columns] for server in gateway["servers"])

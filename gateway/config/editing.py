@@ -8,11 +8,20 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from gateway.config.problems import SetupError
 
 _BOM = "\ufeff"
+
+
+class _TextResolver(VersionedResolver):
+    """Scalars stay text, as they do when the file is loaded, so that `+49` and `1.10` are written back unchanged."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        return self.DEFAULT_SCALAR_TAG if str(tag).endswith((":int", ":float", ":bool", ":timestamp")) else tag
 
 
 def edited(path: Path, section: str, edit: Callable[[dict[str, Any]], None]) -> bytes:
@@ -21,6 +30,7 @@ def edited(path: Path, section: str, edit: Callable[[dict[str, Any]], None]) -> 
         text = path.read_bytes().decode()
         plain = text.removeprefix(_BOM).replace("\r\n", "\n")
         yaml = YAML()
+        yaml.Resolver = _TextResolver
         yaml.preserve_quotes, yaml.width = True, 4096
         root, indent, offset = load_yaml_guess_indent(plain, yaml=yaml)
     except (OSError, UnicodeError, YAMLError) as error:

@@ -2,7 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from gateway.config.expressions import compile_condition
 
 from gateway.config.section import Section, ToolClass, written
 from gateway.config.units import AnyCase, Duration, HttpUrl, Listed, Rate, Strings
@@ -17,6 +19,12 @@ class Rule(Section):
     """Refuse the call, hold it for approval, or give it this class."""
     reason: str | None = None
     """What the caller and the approver are told."""
+
+    @field_validator("when")
+    @classmethod
+    def _compiles(cls, when: str) -> str:
+        compile_condition(when)
+        return when
 
 
 class Throttle(Section):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,9 @@ class Setup:
     document: Document
     # Variables without a value that this command does not need, and `serve` would.
     unset: tuple[Problem, ...]
+    # The other files that it was read from.
+    files: tuple[Path, ...]
+    credentials_for: tuple[str, ...]
 
     @property
     def directory(self) -> Path:
@@ -85,10 +89,21 @@ def parse(content: bytes, path: Path, *, credentials_for: tuple[str, ...]) -> Se
             unset = tuple(
                 problem for problem in expander.problems if _is_needed(problem.location, data, _EVERY_SECTION)
             )
-            return Setup(config, path, digest, find_secrets(config, expander.filled), document, unset)
+            return Setup(config, path, digest, find_secrets(config, expander.filled), document, unset, tuple(expander.files), credentials_for)
     problems = problems or [Problem((), "the file holds no settings. See `wicket init`.")]
     problems.sort(key=lambda problem: problem.line or document.line_of(problem.location))
     raise SetupError("\n".join(_describe(problem, path, document) for problem in problems))
+
+
+def state_dir_of(path: Path) -> Path:
+    """Found even in a file with errors, which is when an operator most wants to ask the gateway how it is doing."""
+    try:
+        return load(path, credentials_for=()).config.state_dir
+    except SetupError:
+        if not path.is_file():
+            raise
+    line = re.search(rb"^state_dir:.*", path.read_bytes(), re.MULTILINE)
+    return parse(line[0] if line else b"{}", path, credentials_for=()).config.state_dir
 
 
 def _describe(problem: Problem, path: Path, document: Document) -> str:
@@ -131,4 +146,6 @@ def _is_needed(at: Location, data: dict[str, Any], credentials_for: tuple[str, .
         server = data["servers"][at[1]]
         off = str(server.get("enabled")).lower() == "false" or str(server.get("disabled")).lower() == "true"
         return "servers" in credentials_for and not off
+    if at[0] in ("webhooks", "hooks"):
+        return "servers" in credentials_for and "audit" in credentials_for
     return at[0] in credentials_for or at[0] not in ("callers", "audit")

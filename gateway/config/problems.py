@@ -11,6 +11,10 @@ class SetupError(Exception):
     """The gateway cannot do what was asked. The message is for the operator and needs no traceback."""
 
 
+class NotFound(SetupError):
+    pass
+
+
 @dataclass(frozen=True)
 class Problem:
     location: Location

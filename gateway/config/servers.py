@@ -1,6 +1,7 @@
 """`servers:`."""
 
 import re
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -100,6 +101,9 @@ class Server(Throttle, Filter):
     roots: Literal["none", "host"] | tuple[str, ...] = "none"
     """`none`, the host's own, or a fixed list of folders or `file://` URIs."""
 
+    def settings_for(self, tool: str) -> list[ToolSettings]:
+        return [settings for glob, settings in self.tools.items() if fnmatchcase(tool.lower(), glob.lower())]
+
     @model_validator(mode="before")
     @classmethod
     def _from_host_file(cls, entry: Any) -> Any:
@@ -116,7 +120,8 @@ class Server(Throttle, Filter):
             del entry["disabled"]
             if disabled == "true":
                 entry["enabled"] = False
-        return entry
+        # These tell a host when not to ask its user. They restrict nothing, so nothing is lost without them.
+        return {key: value for key, value in entry.items() if key not in ("autoApprove", "alwaysAllow")}
 
     @field_validator("headers")
     @classmethod

@@ -1,6 +1,7 @@
 """Scalar types of the configuration: durations, sizes, addresses and names."""
 
 import ipaddress
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -89,7 +90,7 @@ def caller_name(value: str) -> str:
 
 def _beside_config(value: Path, info: ValidationInfo) -> Path:
     base: Path = (info.context or {}).get("directory", Path.cwd())
-    return (base / value.expanduser()).resolve()
+    return (base / os.path.expanduser(value)).resolve()
 
 
 def _listed(value: Any) -> Any:

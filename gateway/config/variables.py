@@ -18,6 +18,7 @@ class Expander:
         self.problems: list[Problem] = []
         # What was filled in, with the name of its variable; a file's content counts as a secret.
         self.filled: list[tuple[str, str]] = []
+        self.files: list[Path] = []
         self._directory = directory
 
     def expand(self, value: Any, at: Location = ()) -> Any:
@@ -45,7 +46,8 @@ class Expander:
 
     def _look_up(self, reference: str) -> tuple[str, str]:
         if reference.startswith("file:"):
-            path = self._directory / Path(reference.removeprefix("file:")).expanduser()
+            path = self._directory / os.path.expanduser(reference.removeprefix("file:"))
+            self.files.append(path)
             try:
                 return "secret", path.read_text(encoding="utf-8-sig").strip()
             except (OSError, UnicodeError) as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _POST = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 _MAX_RETRY_SECONDS = 15
+_CANCEL_PAUSES = (0.05, 0.1, 0.25, 0.5, 1, 2, 5)
 
 # Gives the bearer credential. It is told the one that was just refused, if one was.
 Credential = Callable[[str | None], Awaitable[str]]
@@ -42,6 +44,9 @@ class Bridge:
         # What it takes to make the session again, should the gateway forget it.
         self._opening = b""
         self._settings: dict[str, bytes] = {}
+        # The latest questions put to the host. The gateway ignores a second answer to one.
+        self._unanswered: deque[str | int] = deque(maxlen=256)
+        self._has_input_ended = False
         self._renewing = asyncio.Lock()
         self._tools: dict[str, mirrored.MirroredParams] = {}
 
@@ -54,6 +59,8 @@ class Bridge:
                     await self._received(line)
                 except MalformedMessage as error:
                     self._output.put(messages.error(error.request_id, error))
+            self._has_input_ended = True
+            self._answer_for_a_gone_host()
             await self._requests.wait()
         finally:
             await self._requests.stop()
@@ -69,6 +76,8 @@ class Bridge:
         request = message if isinstance(message, Request) else None
         if request and request.method == "notifications/cancelled" and not self._session:
             self._peer.cancel(request.params.get("requestId"))
+        elif request and request.method == "notifications/cancelled":
+            self._requests.start(self._cancel_in_session(line, request))
         elif request and request.method == "initialize":
             # What follows needs the session that this makes.
             self._opening, self._session, self._settings = line, {}, {}
@@ -78,6 +87,27 @@ class Bridge:
             task = (self._listens if is_listen else self._requests).start(self._carry(line, request))
             self._peer.running[task] = request.id if request else None
             task.add_done_callback(self._peer.running.pop)
+
+    async def _cancel_in_session(self, line: bytes, request: Request) -> None:
+        """It can overtake the request that it is about, so it is repeated until that one ends."""
+        cancelled = [task for task, running in self._peer.running.items() if running == request.params.get("requestId")]
+        for pause in _CANCEL_PAUSES if cancelled else ():
+            await self._carry(line, request)
+            if not (await asyncio.wait(cancelled, timeout=pause))[1]:
+                return
+
+    def _deliver(self, message: bytes) -> None:
+        self._output.put(message)
+        if b'"method"' in message[:200] or b'"method"' in message[-200:]:
+            parsed = from_server.parse(message)[0]
+            if parsed.method is not None and parsed.id is not None:
+                self._unanswered.append(parsed.id)
+                self._answer_for_a_gone_host()
+
+    def _answer_for_a_gone_host(self) -> None:
+        while self._has_input_ended and self._unanswered:
+            refusal = messages.error(self._unanswered.pop(), RpcError(INTERNAL_ERROR, "The host has gone"))
+            self._requests.start(self._carry(refusal, None))
 
     async def _carry(self, line: bytes, request: Request | None) -> None:
         try:
@@ -106,7 +136,7 @@ class Bridge:
         async for event in all_events(response, EventParser(self._limits.reply_size)):
             if not isinstance(event.data, bytes):
                 raise too_large(self._limits.reply_size)
-            self._output.put(last := event.data)
+            self._deliver(last := event.data)
         # A session's stream that ends cleanly with no answer is that of a cancelled request.
         if request and response.content.exception() and not (last and from_server.parse(last)[0].method is None):
             raise Interrupted("the connection to it broke")

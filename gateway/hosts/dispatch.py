@@ -35,7 +35,7 @@ class Dispatcher:
 
     def welcome(self, host: Host, request: Request) -> bytes:
         """The response to `initialize`."""
-        introduction = self.pipeline.in_force.view(host).introduction(host.revision)
+        introduction = self.pipeline.introduction(host)
         return messages.result(
             request.id, {"protocolVersion": host.revision, "serverInfo": eras.IDENTITY, **introduction}
         )
@@ -77,7 +77,7 @@ class Dispatcher:
         if (host.revision == STATELESS) != (method == "server/discover"):
             raise method_not_found(method)
         if method == "server/discover":
-            return {"supportedVersions": [STATELESS], **self.pipeline.in_force.view(host).introduction(STATELESS)}
+            return {"supportedVersions": [STATELESS], **self.pipeline.introduction(host)}
         if method == "initialize":
             raise RpcError(INVALID_REQUEST, "`initialize` cannot be part of a batch")
         if method == "logging/setLevel":

@@ -29,6 +29,7 @@ class Front:
         self._admission = Admission(pipeline.in_force.setup.config)
         self._streamable = StreamableEndpoint(dispatcher, waiting)
         self._sse = SseEndpoint(dispatcher, waiting)
+        pipeline.on_reload.append(self._reloaded)
         self._endpoints: dict[str, Endpoint] = {"mcp": self._streamable.serve, "sse": self._sse.serve}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -63,6 +64,18 @@ class Front:
         for session in self._streamable.sessions.by_id.values():
             session.end_streams()
         await self._sse.drain()
+
+    def _reloaded(self) -> None:
+        self._admission = Admission(self._pipeline.in_force.setup.config)
+        self._end_revoked()
+
+    def _end_revoked(self) -> None:
+        current, sessions = self._pipeline.in_force.keys.current, self._streamable.sessions
+        for session in [session for session in sessions.by_id.values() if current(session.host.caller) is None]:
+            session.end_streams()
+        for duplex, stream in self._sse.open.values():
+            if current(duplex.caller) is None:
+                stream.stop_watching()
 
     def _require_server(self, caller: Caller, server: str) -> None:
         policy = self._pipeline.in_force.policy

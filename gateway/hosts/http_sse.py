@@ -33,6 +33,9 @@ class SseEndpoint:
             raise HttpRefusal(404, "Session not found. Open /sse again.")
         if stream.queued > MAX_QUEUED:
             raise HttpRefusal(429, "Earlier answers are still unread. Read the event stream, then send this again.")
+        duplex.caller = caller
+        if duplex.peer.host:
+            duplex.peer.host.caller = caller
         duplex.received(body)
         return await request.respond(202)
 

@@ -133,4 +133,5 @@ class StreamableEndpoint:
         session = self.sessions.find(session_id.decode("latin-1"), caller.name, only_server)
         if session is None:
             raise HttpRefusal(404, "Session not found. Send `initialize` again.")
+        session.host.caller = caller
         return session

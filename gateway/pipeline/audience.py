@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.pipeline.seals import Seals
 from gateway.pipeline.task_ids import expose_task_id
 from gateway.pipeline.way_back import wants_log
+from gateway.policy.view import View
 from gateway.ports import Host
 from gateway.protocol.rawjson import Object, text_of
 from gateway.protocol.revisions import LATEST_SESSION
@@ -31,7 +33,8 @@ class Listener:
 
 
 class Audience:
-    def __init__(self, in_force: PolicyInForce, seals: Seals) -> None:
+    def __init__(self, in_force: PolicyInForce, seals: Seals, is_blocked: Callable[[str], bool]) -> None:
+        self._is_blocked = is_blocked
         self._in_force = in_force
         self._seals = seals
         self._by_caller: dict[str, set[Listener]] = {}
@@ -52,13 +55,16 @@ class Audience:
         if spelled in listener.subscriptions:
             return
         # Registered first: an update can arrive before the server's acknowledgement has been read.
-        listener.subscriptions[spelled] = slot, topic
-        self._by_topic.setdefault((slot, topic), set()).add((listener, spelled))
+        self.register(listener, spelled, slot, topic)
         try:
             await slot.watch(topic)
         except BaseException:
             self.unsubscribe(listener, spelled)
             raise
+
+    def register(self, listener: Listener, spelled: str, slot: Slot, topic: Topic) -> None:
+        listener.subscriptions[spelled] = slot, topic
+        self._by_topic.setdefault((slot, topic), set()).add((listener, spelled))
 
     def unsubscribe(self, listener: Listener, spelled: str) -> None:
         if subscription := listener.subscriptions.pop(spelled, None):
@@ -68,18 +74,29 @@ class Audience:
             subscription[0].unwatch(subscription[1])
 
     def list_changed(self, name: str, server: str, caller: str = "") -> None:
-        for listener in self._listeners(caller):
+        for listener in self.listeners(caller):
             if name in listener.lists and server in self._in_force.view(listener.host).servers:
                 listener.notify(f"notifications/{name}/list_changed", {})
 
+    def lists_shown(self) -> dict[Listener, View]:
+        return {listener: self._in_force.view(listener.host) for listener in self.listeners()}
+
+    def announce_changes(self, shown: dict[Listener, View]) -> None:
+        changed = cache(lambda old, new: new.lists_differing_from(old))
+        for listener in self.listeners():
+            for name in changed(shown[listener], self._in_force.view(listener.host)):
+                if name in listener.lists:
+                    listener.notify(f"notifications/{name}/list_changed", {})
+
     def announce(self, slot: Slot, method: str, params: Object) -> None:
+        self._in_force.sanitiser.clean(params)
         if method == UPDATED:
             self._resource_updated(slot, params)
         elif method == "notifications/resources/list_changed":
             self.list_changed("resources", slot.key.server, slot.key.caller)
         elif method == "notifications/tasks":
             for listener, _ in self._by_topic.get((slot, ("taskIds", text_of(params.get("taskId")) or "")), ()):
-                if listener.show_task:
+                if listener.show_task and not self._is_blocked(listener.host.caller.name):
                     listener.notify(method, listener.show_task(slot.key.server, dict(params)))
         else:
             self._tell_sessions(slot, method, params)
@@ -104,7 +121,7 @@ class Audience:
             ):
                 yield listener
 
-    def _listeners(self, caller: str) -> Iterator[Listener]:
+    def listeners(self, caller: str = "") -> Iterator[Listener]:
         for listeners in [self._by_caller.get(caller, set())] if caller else self._by_caller.values():
             yield from listeners
 
@@ -112,7 +129,9 @@ class Audience:
         uri, policy = text_of(params.get("uri")) or "", self._in_force.policy
         for parent in _itself_and_parents(uri):
             for listener, spelled in self._by_topic.get((slot, ("resourceSubscriptions", parent)), ()):
-                if policy.decide_resource(listener.host.caller.persona, slot.key.server, uri).effect == "allow":
+                caller = listener.host.caller
+                is_allowed = policy.decide_resource(caller.persona, slot.key.server, uri).effect == "allow"
+                if is_allowed and not self._is_blocked(caller.name):
                     listener.notify(UPDATED, {**params, "uri": spelled + uri.removeprefix(parent)})
 
     def _tell_sessions(self, slot: Slot, method: str, params: Object) -> None:

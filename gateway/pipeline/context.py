@@ -4,6 +4,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from gateway.catalog.entries import Entry
+from gateway.hooks import ToolCall
+from gateway.pipeline.seals import Consent, RoundState
+from gateway.sanitising.sanitiser import Sanitiser
 from gateway.pipeline.record import CallRecord
 from gateway.policy.decision import Policy
 from gateway.policy.view import View
@@ -25,6 +29,21 @@ class Context(msgspec.Struct):
     record: CallRecord
     policy: Policy
     view: View
+    sanitiser: Sanitiser
+    # Filled in along the way, where they apply.
+    entry: Entry | None = None
+    headers: dict[str, str] | None = None
+    state: RoundState | None = None
+    answers: Object | None = None
+    is_charged: bool = True
+    consent: Consent | None = None
+    hooked: ToolCall | None = None
+
+    def clean(self, body: Object) -> int:
+        """Sanitises what is about to go to the host."""
+        if replaced := self.sanitiser.clean(body):
+            self.record.ending.redactions += replaced
+        return replaced
 
     def required(self, name: str, kind: type[T], within: dict[str, Any] | None = None) -> T:
         value = (self.request.params if within is None else within).get(name)

@@ -1,28 +1,27 @@
 """Comparing each connection's offer with the lock: what may be used, what is reported, what is followed live."""
 
 import logging
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 
 import msgspec
 
-from gateway.audit.journal import Journal
-from gateway.catalog.drift import compare, version_objection
+from gateway.pipeline.events import Events
+from gateway.catalog.drift import Change, compare, version_objection
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.ports import Verdict
 from gateway.protocol.offer import KINDS, Offer
 from gateway.protocol.revisions import STATELESS
 from gateway.upstreams.slot import Slot, SlotKey
 
-log = logging.getLogger(__name__)
 
 _MAX_REPORTED = 100
 _LIST_OF = {"tools": "tools", "prompts": "prompts", "templates": "resources"}
 
 
 class DriftWatch:
-    def __init__(self, in_force: PolicyInForce, journal: Journal, list_changed: Callable[[str, str], None]) -> None:
+    def __init__(self, in_force: PolicyInForce, events: Events, list_changed: Callable[[str, str], None]) -> None:
         self._in_force = in_force
-        self._journal = journal
+        self._events = events
         self._list_changed = list_changed
         self._seen: dict[str, dict[SlotKey, list[str]]] = {}
 
@@ -39,11 +38,21 @@ class DriftWatch:
             # A stateless server is listed with every capability declared, so what it leaves out is gone.
             self._follow(server, offer, in_force.offers[server] if offer.protocol == STATELESS else previous)
             changes = list(compare(in_force.offers[server], offer))
-        return Verdict(
-            withheld,
-            changed=frozenset((change.kind or "", change.name) for change in changes if change.what == "contract"),
-            unlisted=frozenset((change.kind or "", change.name) for change in changes if change.what == "unlisted"),
-        )
+        return _verdict(withheld, changes)
+
+    def verdict_on(self, slot: Slot, offer: Offer) -> Verdict:
+        """For a connection that opened just as its server was reconfigured: judged, but not reported."""
+        locked = self._in_force.offers.get(slot.key.server)
+        if locked is None:
+            return Verdict("it is no longer configured")
+        offer = self._in_force.portable.for_lock(offer)
+        return _verdict(version_objection(slot.upstream.settings, locked.version, offer.version), list(compare(locked, offer)))
+
+    def forget_closed(self, slots: Mapping[SlotKey, Slot]) -> None:
+        self._seen = {
+            server: {key: changes for key, changes in seen.items() if key in slots and slots[key].connection}
+            for server, seen in self._seen.items()
+        }
 
     def _report(self, slot: Slot, changes: list[str], live_keys: Container[SlotKey]) -> None:
         server = slot.key.server
@@ -52,10 +61,7 @@ class DriftWatch:
         still_open = {key: seen for key, seen in self._seen.get(server, {}).items() if key in live_keys}
         self._seen[server] = still_open | {slot.key: changes}
         if new:
-            is_accepted = slot.upstream.settings.on_drift == "accept"
-            self._journal.event("drift", server=server, changes=new, accepted=is_accepted)
-            step = "followed, as on_drift is accept" if is_accepted else f"review it with `wicket lock {server}`"
-            log.warning("%s differs from the lock: %s; %s", server, "; ".join(new[:10]), step)
+            self._events.drift(server, new)
 
     def _follow(self, server: str, offer: Offer, complete_before: Offer | None) -> None:
         """Adopts what is new or changed. A thing is dropped only if `complete_before` had it: lists vary by client."""
@@ -72,3 +78,10 @@ class DriftWatch:
             self._in_force.adopt(server, followed)
             for name in {_LIST_OF[change.kind] for change in changes if change.kind}:
                 self._list_changed(name, server)
+
+
+def _verdict(withheld: str | None, changes: list[Change]) -> Verdict:
+    def those(what: str) -> frozenset[tuple[str, str]]:
+        return frozenset((change.kind or "", change.name) for change in changes if change.what == what)
+
+    return Verdict(withheld, changed=those("contract"), unlisted=those("unlisted"))

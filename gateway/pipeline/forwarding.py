@@ -11,32 +11,30 @@ from gateway.pipeline.known_uris import KnownUris
 from gateway.pipeline.parking import Parking
 from gateway.pipeline.refusal import Refusal
 from gateway.pipeline.relay import Relay
+from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.seals import RoundState, Seals
 from gateway.pipeline.task_ids import expose_related_task, expose_task_id
 from gateway.pipeline.way_back import WayBack
 from gateway.protocol.rawjson import Object, dig, members, value_of
-from gateway.upstreams.pool import Pool
+from gateway.upstreams.pool import Pool, key_for
 
 # How long a task keeps its server's process from being stopped as idle, if it names no shorter time.
 _MAX_TASK_HOLD = 3600
 
 
 class Forwarder:
-    def __init__(self, pool: Pool, journal: Journal, seals: Seals, known: KnownUris) -> None:
+    def __init__(self, pool: Pool, journal: Journal, seals: Seals, rounds: Rounds, known: KnownUris) -> None:
         self.parking = Parking(journal)
         self._pool = pool
         self._journal = journal
         self._seals = seals
+        self._rounds = rounds
         self._known = known
 
-    async def converse(
-        self, context: Context, server: str, params: Object, entry: Entry | None, headers: dict[str, str] | None
-    ) -> Object:
+    async def converse(self, context: Context, server: str, params: Object, entry: Entry | None) -> Object:
         """For a call, a prompt or a read: the requests during which a server may ask the host something."""
-        state, answers = None, Object()
-        if "requestState" in params or "inputResponses" in params:
-            state, answers = self._earlier_round(context, params)
-        relay = Relay(self._pool, server, context.host, entry)
+        state, answers = context.state, context.answers or {}
+        relay = Relay(self._pool, server, context.host, entry, is_read=context.record.fields.tool_class == "read")
         context.record.write_intent()
         if not relay.is_read:
             await self._journal.sync()
@@ -45,7 +43,7 @@ class Forwarder:
             result = await self.parking.resume(context, state.parked, answers)
         else:
             way_back = self._attach(context, relay)
-            relay.headers = headers
+            relay.headers = context.headers
             work = relay.run(Conversation(way_back, context.request.method, params, state, answers).hold)
             host = context.host
             if host.session is None and host.capabilities.interactive and not relay.upstream.dialect.stateless:
@@ -53,7 +51,7 @@ class Forwarder:
             else:
                 result = await work
         if isinstance(result, Unanswered):
-            return self._input_required(context, relay, result)
+            return self._rounds.input_required(context, result)
         if "taskId" in result or "task" in result:
             self._expose_new_task(context, relay, result)
         return self.expose(context, server, result)
@@ -81,43 +79,6 @@ class Forwarder:
         relay.record = context.record
         return way_back
 
-    def _earlier_round(self, context: Context, params: Object) -> tuple[RoundState | None, Object]:
-        answers = members(params.pop("inputResponses", None))
-        params.pop("requestState", None)
-        if context.host.session is not None:
-            return None, {}
-        given = context.optional("inputResponses", dict) or {}
-        for key in given:
-            context.required(key, dict, given)
-        answers = {key: members(answer) for key, answer in answers.items()}
-        if (token := context.optional("requestState", str)) is None:
-            return None, answers
-        state = self._seals.unseal(token, _binding(context))
-        context.record.fields.call, context.record.fields.round = state.call, state.round
-        if state.is_link_refusal and any(dig(given, key, "action") != "accept" for key in state.asked):
-            raise Refusal("declined", "The link that the server needs opened was declined. The call did not run.")
-        return state, answers
-
-    def _input_required(self, context: Context, relay: Relay, unanswered: Unanswered) -> Object:
-        fields = context.record.fields
-        state = RoundState(
-            _binding(context),
-            time.time() + relay.upstream.limits.answer,
-            fields.call,
-            fields.round + 1,
-            unanswered.asked,
-            unanswered.upstream_state,
-            unanswered.parked,
-            unanswered.is_link_refusal,
-        )
-        questions = {"inputRequests": unanswered.questions} if unanswered.questions else {}
-        return {
-            **unanswered.other_fields,
-            "resultType": "input_required",
-            **questions,
-            "requestState": self._seals.seal(state),
-        }
-
     def _expose_new_task(self, context: Context, relay: Relay, result: Object) -> None:
         if value_of(result.get("resultType")) == "task":
             task = result
@@ -128,11 +89,5 @@ class Forwarder:
         expose_task_id(self._seals, context.host, relay.upstream.name, task)
         lifetime = value_of(task.get("ttlMs", task.get("ttl")))
         seconds = min(lifetime / 1000, _MAX_TASK_HOLD) if isinstance(lifetime, int | float) else _MAX_TASK_HOLD
-        slot = self._pool.slot_for(relay.upstream, context.host)
-        slot.held_until = max(slot.held_until, time.monotonic() + seconds)
-
-
-def _binding(context: Context) -> list[str | None]:
-    fields, params = context.record.fields, context.request.params
-    target = params.get("uri") if fields.method == "resources/read" else params.get("name")
-    return [fields.caller, fields.endpoint, fields.method, fields.server, target, fields.args_digest]
+        if slot := self._pool.slots.get(key_for(relay.upstream, context.host)):
+            slot.held_until = max(slot.held_until, time.monotonic() + seconds)

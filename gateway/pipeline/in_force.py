@@ -6,6 +6,9 @@ from gateway.catalog.portable import Portable
 from gateway.config.loading import Setup
 from gateway.config.problems import SetupError
 from gateway.identity.keys import KeyRing
+from gateway.pipeline.hooking import Hooks
+from gateway.pipeline.throttles import has_limits
+from gateway.sanitising.sanitiser import Sanitiser
 from gateway.policy.decision import Policy
 from gateway.policy.review import lock_errors
 from gateway.policy.view import View
@@ -15,9 +18,12 @@ from gateway.protocol.offer import Offer
 
 class PolicyInForce:
     def __init__(self, setup: Setup, lock: Lock) -> None:
-        self.setup = setup
+        self.setup, config = setup, setup.config
         self.lock = lock
         self.keys = KeyRing(setup.config.callers)
+        self.sanitiser = Sanitiser(config.sanitise, setup.secrets)
+        self.hooks = Hooks(setup)
+        self.has_limits_or_hooks = bool(config.hooks) or has_limits(config)
         self.portable = Portable(setup)
         # As in the lock, except for servers that are followed live.
         self.offers = dict(lock.servers)
@@ -27,8 +33,19 @@ class PolicyInForce:
         key = host.caller.persona, host.only_server
         view = self._views.get(key)
         if view is None:
-            view = self._views[key] = View(self.policy, *key)
+            view = self._views[key] = View(self.policy, self.sanitiser, *key)
         return view
+
+    def become(self, fresh: "PolicyInForce") -> None:
+        """In one step, so that no request sees a mixture."""
+        for server, offer in self.offers.items():
+            settings = fresh.setup.config.servers.get(server)
+            is_followed = settings and settings.on_drift == "accept" and offer is not self.lock.servers[server]
+            if is_followed and fresh.lock.servers.get(server) == self.lock.servers[server]:
+                fresh.adopt(server, offer)
+        if fresh.setup.config.hooks == self.setup.config.hooks:
+            fresh.hooks = self.hooks
+        vars(self).update(vars(fresh))
 
     def adopt(self, server: str, offer: Offer) -> None:
         self.offers[server] = offer

@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 
 from gateway.catalog.entries import Entry
 from gateway.pipeline.context import Context
-from gateway.pipeline.forwarding import Forwarder
+from gateway.pipeline.guards import Guards
 from gateway.pipeline.refusal import Refusal
 from gateway.policy.decision import NOT_FOUND, Decision
 from gateway.protocol.errors import INVALID_PARAMS, RpcError
@@ -30,37 +30,36 @@ def refuse_cursor(context: Context) -> None:
         raise RpcError(INVALID_PARAMS, "Invalid cursor: the gateway's lists have one page. Ask without a cursor.")
 
 
-def call_tool(forwarder: Forwarder, context: Context) -> Awaitable[Object]:
+def call_tool(guards: Guards, context: Context) -> Awaitable[Object]:
     arguments = context.optional("arguments", dict) or {}
     entry, decision = resolve(context, "tools", context.required("name", str), arguments)
     received = context.request.mirrored
     if received is not None:
         entry.mirrored.check(arguments, received)
-    if decision.reason:
-        raise Refusal("invalid_arguments", decision.reason)
-    headers = entry.mirrored.outbound(arguments, received)
-    return forwarder.converse(context, entry.server, context.outbound(name=entry.name), entry, headers)
+    context.headers = entry.mirrored.outbound(arguments, received)
+    return guards.pass_on(context, entry.server, context.outbound(name=entry.name), entry, decision)
 
 
-async def get_prompt(forwarder: Forwarder, context: Context) -> Object:
+def get_prompt(guards: Guards, context: Context) -> Awaitable[Object]:
     arguments = context.optional("arguments", dict) or {}
     entry, _ = resolve(context, "prompts", context.required("name", str), arguments)
-    params = context.outbound(name=entry.name)
-    return await forwarder.converse(context, entry.server, params, entry, context.request.mirrored)
+    context.headers = context.request.mirrored
+    return guards.pass_on(context, entry.server, context.outbound(name=entry.name), entry)
 
 
 def resolve(context: Context, kind: Kind, name: str, arguments: Object | None) -> tuple[Entry, Decision]:
     """What a caller may not use is answered exactly as what does not exist. The record has the real reason."""
-    record, policy = context.record, context.policy
-    entry = policy.find(context.host.only_server, kind, name)
+    record, policy, caller = context.record, context.policy, context.host.caller
+    context.entry = entry = policy.find(context.host.only_server, kind, name)
     audited: tuple[str, ...] = ()
     if entry is None:
         decision = NOT_FOUND
         record.about(name)
     else:
-        decision = policy.decide(context.host.caller.persona, entry, arguments if kind == "tools" else None)
+        is_call = kind == "tools" and arguments is not None
+        decision = policy.decide_call(caller, entry, arguments or {}) if is_call else policy.decide(caller.persona, entry)
         audited = policy.config.servers[entry.server].audit_args
-        record.about(name, entry.server, entry.name)
+        record.about(entry.exposed, entry.server, entry.name)
         record.fields.tool_class = entry.tool_class
         record.tool = entry.exposed if kind != "templates" else ""
     record.decided(decision)

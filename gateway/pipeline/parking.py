@@ -6,13 +6,14 @@ The call is sent once. Its handle works once, so a round that is replayed can ne
 import asyncio
 import secrets
 from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
 from gateway.audit.journal import Journal
 from gateway.pipeline.context import Context
 from gateway.pipeline.conversation import Unanswered
+from gateway.pipeline.record import CallFields
 from gateway.pipeline.refusal import Refusal
 from gateway.pipeline.seals import invalid_state
 from gateway.pipeline.way_back import WayBack
@@ -29,7 +30,7 @@ Work = asyncio.Task[Object | Unanswered]
 class _Parked:
     way_back: WayBack
     work: Work
-    call: str
+    fields: CallFields
     expiry: asyncio.TimerHandle
 
 
@@ -56,8 +57,8 @@ class Parking:
                 question.answer.set_result(answer)
         return await self._attend(context, way_back, parked.work)
 
-    def abandon_all(self) -> None:
-        for handle in list(self._parked):
+    def abandon(self, is_affected: Callable[[CallFields], bool]) -> None:
+        for handle in [handle for handle, parked in self._parked.items() if is_affected(parked.fields)]:
             self._abandon(handle)
 
     async def _attend(self, context: Context, way_back: WayBack, work: Work) -> Object | Unanswered:
@@ -82,7 +83,7 @@ class Parking:
             raise Refusal("overloaded", problem)
         handle = secrets.token_urlsafe(16)
         expiry = asyncio.get_running_loop().call_later(way_back.relay.upstream.limits.answer, self._abandon, handle)
-        self._parked[handle] = _Parked(way_back, work, context.record.fields.call, expiry)
+        self._parked[handle] = _Parked(way_back, work, context.record.fields, expiry)
         self._by_caller[caller] += 1
         way_back.context = way_back.relay.record = None
         waiting = way_back.open_questions or {}
@@ -99,7 +100,7 @@ class Parking:
         parked = self._take(handle)
         way_back = parked.way_back
         self._journal.event(
-            "call_abandoned", call=parked.call, caller=way_back.host.caller.name, server=way_back.relay.upstream.name
+            "call_abandoned", call=parked.fields.call, caller=way_back.host.caller.name, server=way_back.relay.upstream.name
         )
         _give_up(parked.work)
 

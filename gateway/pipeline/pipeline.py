@@ -4,20 +4,28 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from gateway.audit.journal import JournalUnavailable
+from gateway.config.schema import Limits
 from gateway.pipeline import named, tasks
+from gateway.pipeline.approving import Approving
 from gateway.pipeline.audience import Audience, Listener
 from gateway.pipeline.context import Context
+from gateway.pipeline.decisions_watch import Blocked, DecisionsWatch
+from gateway.pipeline.events import Events
 from gateway.pipeline.forwarding import Forwarder
+from gateway.pipeline.guards import Guards, blocked_text
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.pipeline.known_uris import KnownUris
+from gateway.pipeline.outgoing import finish_result
 from gateway.pipeline.record import CallFields, CallRecord, Recorder
 from gateway.pipeline.refusal import OUTCOME_UNKNOWN, Refusal
 from gateway.pipeline.resource_lists import ResourceLists
 from gateway.pipeline.resources import Resources
+from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.seals import Seals
 from gateway.pipeline.subscriptions import Subscriptions
 from gateway.pipeline.watch import Watch
@@ -25,7 +33,8 @@ from gateway.ports import Channel, Host
 from gateway.protocol.errors import RpcError, method_not_found, tool_error
 from gateway.protocol.from_host import Request
 from gateway.protocol.offer import LISTING
-from gateway.protocol.rawjson import Object, value_of
+from gateway.protocol.rawjson import Object, decode, encode, value_of
+from gateway.store.state import StateDirectory
 from gateway.upstreams.pool import Pool
 from gateway.upstreams.server import Upstream
 
@@ -33,36 +42,42 @@ log = logging.getLogger(__name__)
 
 Handler = Callable[[Context], Awaitable[Object]]
 
+# These are answered from the lock, and were sanitised when their list was made.
+_FROM_THE_LOCK = frozenset(method for method, _ in LISTING.values())
+_WITHHELD = "The call ran, but its result is withheld because the audit journal cannot be written. Do not repeat it."
+_UNRECORDED = "The audit journal cannot be written, so the call did not run. Try again later."
+
 
 class Pipeline:
-    def __init__(
-        self, in_force: PolicyInForce, upstreams: dict[str, Upstream], recorder: Recorder, seals: Seals
-    ) -> None:
+    def __init__(self, in_force: PolicyInForce, upstreams: dict[str, Upstream], recorder: Recorder, state: StateDirectory) -> None:
         self.in_force = in_force
         self.recorder = recorder
-        self.limits = limits = in_force.setup.config.limits
         self.is_stopping = False
+        # Why the files on disk are not wholly in force, if so.
+        self.config_error: str | None = None
+        # Called after a reload, before anything is sent under the new policy.
+        self.on_reload: list[Callable[[], None]] = []
         self.in_flight: Counter[str] = Counter()
         self._running: dict[CallRecord, asyncio.Task[Any] | None] = {}
         self._interrupted: dict[CallRecord, Refusal] = {}
-        journal, known = recorder.journal, KnownUris()
-        self._audience = audience = Audience(in_force, seals)
-        self.watch = Watch(in_force, audience, journal)
-        self.pool = pool = Pool(upstreams, limits, self.watch)
+
+        journal, known, seals = recorder.journal, KnownUris(), Seals(state)
+        rounds = Rounds(seals)
+        self.events = events = Events(in_force, journal)
+        self.decisions = decisions = DecisionsWatch(state, self._blocks_changed)
+        self.audience = audience = Audience(in_force, seals, lambda caller: ("caller", caller) in decisions.blocked)
+        self.watch = Watch(in_force, audience, events)
+        self.pool = pool = Pool(upstreams, self.limits, self.watch)
         self.watch.slots = pool.slots
-        self._forwarder = forwarder = Forwarder(pool, journal, seals, known)
-        self._lists = ResourceLists(
-            pool,
-            known,
-            limits.listing,
-            lambda host, server: audience.list_changed("resources", server, host.caller.name),
-        )
-        resources, following = Resources(forwarder, self._lists, known), tasks.Tasks(pool, forwarder, seals)
+        self._forwarder = forwarder = Forwarder(pool, journal, seals, rounds, known)
+        self._guards = guards = Guards(in_force, forwarder, rounds, decisions, Approving(decisions, events))
+        self._lists = ResourceLists(pool, known, partial(audience.list_changed, "resources"))
+        resources, following = Resources(forwarder, guards, self._lists, known), tasks.Tasks(pool, forwarder, seals)
         self.subscriptions = subscriptions = Subscriptions(pool, audience, resources, following, journal)
         self._handlers: dict[str, Handler] = {
             **{method: partial(named.list_locked, kind) for kind, (method, _) in LISTING.items()},
-            "tools/call": partial(named.call_tool, forwarder),
-            "prompts/get": partial(named.get_prompt, forwarder),
+            "tools/call": partial(named.call_tool, guards),
+            "prompts/get": partial(named.get_prompt, guards),
             "resources/list": resources.list_all,
             "resources/read": resources.read,
             "completion/complete": resources.complete,
@@ -72,47 +87,83 @@ class Pipeline:
             **{method: following.serve for methods in tasks.METHODS.values() for method in methods},
         }
 
+    @property
+    def limits(self) -> Limits:
+        return self.in_force.setup.config.limits
+
     async def serve(self, host: Host, request: Request, channel: Channel) -> Object:
         """The result, or an `RpcError`."""
         handler = self._handlers.get(request.method)
         if handler is None:
             raise method_not_found(request.method)
-        record, caller = CallRecord(self.recorder, host, request), host.caller.name
-        self.in_flight[caller] += 1
+        record, caller, in_force = CallRecord(self.recorder, host, request), host.caller.name, self.in_force
+        context = Context(host, request, channel, record, in_force.policy, in_force.view(host), in_force.sanitiser)
+        self.in_flight[caller] = in_flight = self.in_flight[caller] + 1
         task = self._running[record] = asyncio.current_task()
         try:
-            if self.in_flight[caller] > self.limits.requests_per_caller:
-                limit = self.limits.requests_per_caller
+            if in_flight > (limit := in_force.setup.config.limits.requests_per_caller):
                 raise Refusal("overloaded", f"This caller has {limit} requests in flight. Wait for some to finish.")
-            result = await handler(
-                Context(host, request, channel, record, self.in_force.policy, self.in_force.view(host))
-            )
+            if not self.decisions.is_loaded:
+                await self._load_blocks()
+            # A call is checked once it is known what it is for, so that its record says so.
+            if self.decisions.blocked and request.method != "tools/call":
+                self._guards.refuse_if_blocked(context)
+            result = await handler(context)
+            if request.method not in _FROM_THE_LOCK:
+                finish_result(context, result)
         except asyncio.CancelledError:
             if record in self._interrupted and task and task.uncancel() == 0:
-                return self._end_in_failure(record, self._interrupted[record])
-            self._finish(record, "cancelled")
+                return self._end_in_failure(context, self._interrupted[record])
+            self._finish(context, "cancelled")
             raise
         except Exception as error:
-            return self._end_in_failure(record, error)
+            return self._end_in_failure(context, error)
         finally:
             self.in_flight[caller] -= 1
             del self._running[record]
             self._interrupted.pop(record, None)
-        if not self._finish(record, _outcome_of(result)):
-            problem = "The call ran, but its result is withheld because the audit journal cannot be written."
-            return _answer(request.method, Refusal("audit_unavailable", f"{problem} Do not repeat it."))
+        if not self._finish(context, _outcome_of(result), result=result):
+            return _answer(request.method, Refusal("audit_unavailable", _WITHHELD))
         return result
+
+    def introduction(self, host: Host) -> Object:
+        """For `initialize` and `server/discover`."""
+        introduction = self.in_force.view(host).introduction(host.revision)
+        if ("caller", host.caller.name) in self.decisions.blocked:
+            introduction["instructions"] = blocked_text("caller", host.caller.name)
+        return introduction
 
     def interrupt(self, is_affected: Callable[[CallFields], bool], why: str, outcome: str | None = None) -> None:
         """Ends calls in flight, and tells their callers why."""
+        self._forwarder.parking.abandon(is_affected)
         for record, task in self._running.items():
             if task and record not in self._interrupted and is_affected(record.fields):
                 is_unknown = record.has_intent and record.fields.tool_class not in (None, "read")
                 aftermath = f" {OUTCOME_UNKNOWN}" if is_unknown else ""
-                self._interrupted[record] = Refusal(
-                    outcome or ("unknown" if is_unknown else "cancelled"), why + aftermath
-                )
+                self._interrupted[record] = Refusal(outcome or ("unknown" if is_unknown else "cancelled"), why + aftermath)
                 task.cancel()
+
+    def reconfigure(self, fresh: PolicyInForce, upstreams: dict[str, Upstream]) -> None:
+        """Calls in flight finish under the policy that admitted them, unless their caller's credential is gone."""
+        shown = self.audience.lists_shown()
+        self.in_force.become(fresh)
+        self.pool.reconfigure(upstreams, self.limits)
+        for callback in self.on_reload:
+            callback()
+        self.recheck_callers()
+        self.watch.judge_again()
+        self.subscriptions.follow_servers()
+        self.audience.announce_changes(shown)
+
+    def recheck_callers(self) -> None:
+        """Ends what a credential that no longer holds has open, and applies a changed persona to the rest."""
+        current = self.in_force.keys.current
+        gone = {record.fields.call for record in self._running if current(record.host.caller) is None}
+        if gone:
+            self.interrupt(lambda fields: fields.call in gone, "The credential of this call no longer holds.", "revoked")
+        for listener in self.audience.listeners():
+            caller = listener.host.caller
+            listener.host.caller = current(caller) or replace(caller, persona="")
 
     def begin_stopping(self) -> None:
         self.is_stopping = True
@@ -121,10 +172,10 @@ class Pipeline:
 
     def open_session(self, host: Host, notify: Callable[[str, Object], None]) -> None:
         self.subscriptions.sessions[host.session or ""] = listener = Listener(host, notify)
-        self._audience.join(listener)
+        self.audience.join(listener)
 
     def end_session(self, host: Host) -> None:
-        self._audience.leave(self.subscriptions.sessions.pop(host.session or ""))
+        self.audience.leave(self.subscriptions.sessions.pop(host.session or ""))
         self.pool.end_session(host.session or "")
 
     def roots_changed(self, host: Host) -> None:
@@ -132,33 +183,62 @@ class Pipeline:
             if slot.connection and slot.key.session and slot.upstream.settings.roots == "host":
                 slot.connection.link.notify_later("notifications/roots/list_changed")
 
+    def maintain(self) -> None:
+        self.pool.maintain()
+        self._guards.throttles.maintain()
+        self.in_flight = +self.in_flight
+
     async def close(self) -> None:
-        self._forwarder.parking.abandon_all()
+        self._forwarder.parking.abandon(lambda _: True)
         await self._lists.stop()
-        await self.pool.close()
+        await asyncio.gather(self.pool.close(), self.in_force.hooks.close(), self.events.webhooks.close())
+        self.decisions.close()
 
-    def _end_in_failure(self, record: CallRecord, error: Exception) -> Object:
+    async def _load_blocks(self) -> None:
+        await self.decisions.refresh()
+        if not self.decisions.is_loaded:
+            raise Refusal("unavailable", "The gateway cannot read its list of blocks. Tell its operator.")
+
+    def _blocks_changed(self, added: Blocked) -> None:
+        for kind, name in added:
+            self.interrupt(partial(_concerns, kind, name), blocked_text(kind, name), "blocked")
+        self.pool.block(self.decisions.blocked)
+
+    def _end_in_failure(self, context: Context, error: Exception) -> Object:
+        fields = context.record.fields
         if isinstance(error, JournalUnavailable):
-            error = Refusal(
-                "audit_unavailable", "The audit journal cannot be written, so the call did not run. Try again later."
-            )
+            error = Refusal("audit_unavailable", _UNRECORDED)
         elif not isinstance(error, RpcError):
-            log.error("Call %s failed in the gateway", record.fields.call, exc_info=error)
-            error = Refusal("internal_error", f"The gateway failed. Its log names the call as {record.fields.call}.")
+            log.error("Call %s failed in the gateway", fields.call, exc_info=error)
+            error = Refusal("internal_error", f"The gateway failed. Its log names the call as {fields.call}.")
+        context.clean(error.body)
         if isinstance(error, Refusal):
-            self._finish(record, error.outcome)
+            # A validation error can quote an argument's value.
+            if not context.record.has_intent and error.outcome != "invalid_arguments":
+                context.record.ending.reason = str(value_of(error.body["message"]))[:300]
+            self._finish(context, error.outcome)
         else:
-            self._finish(record, "denied" if record.fields.decision == "deny" else "error", error.code)
-        return _answer(record.fields.method, error)
+            self._finish(context, "denied" if fields.decision == "deny" else "error", error.code)
+        return _answer(fields.method, error)
 
-    def _finish(self, record: CallRecord, outcome: str, error_code: int | None = None) -> bool:
+    def _finish(self, context: Context, outcome: str, error_code: int | None = None, result: Object | None = None) -> bool:
         """False if something ran and its outcome could not be recorded."""
+        record = context.record
+        if context.hooked and outcome != "input_required":
+            self.in_force.hooks.tell("after_call", context.hooked, outcome, decode(encode(result)))
         try:
             if not record.is_finished:
                 record.finish(outcome, error_code)
         except JournalUnavailable:
             return not record.has_intent
         return True
+
+
+def _concerns(kind: str, name: str, fields: CallFields) -> bool:
+    if fields.method == "subscriptions/listen":
+        return False
+    tool = fields.name if fields.method == "tools/call" else None
+    return name == {"caller": fields.caller, "server": fields.server, "tool": tool}[kind]
 
 
 def _outcome_of(result: Object) -> str:
@@ -169,5 +249,5 @@ def _outcome_of(result: Object) -> str:
 
 def _answer(method: str, error: RpcError) -> Object:
     if isinstance(error, Refusal) and method == "tools/call":
-        return tool_error(str(error))
+        return tool_error(value_of(error.body["message"]))
     raise error

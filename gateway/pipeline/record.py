@@ -11,7 +11,9 @@ from gateway.audit.journal import Journal
 from gateway.policy.decision import Decision
 from gateway.ports import Host
 from gateway.protocol.from_host import Request
-from gateway.protocol.rawjson import Object, encode, encode_canonically
+from gateway.protocol.rawjson import Object, encode, encode_canonically, members, value_of
+from gateway.pipeline.in_force import PolicyInForce
+from msgspec import Raw
 from gateway.telemetry.metrics import Metrics
 
 # Text from callers is cut, so that a record's size has a bound.
@@ -45,6 +47,10 @@ class CallFields(msgspec.Struct, omit_defaults=True, gc=False):
     arg_names: list[str] | None = None
     args_digest: str | None = None
     args: Object | None = None
+    # Set when a hook changed the arguments. `arg_names` and `args` then describe the changed ones.
+    changed_digest: str | None = None
+    approval: str | None = None
+    approver: str | None = None
 
 
 class OutcomeFields(msgspec.Struct, omit_defaults=True, gc=False):
@@ -55,13 +61,17 @@ class OutcomeFields(msgspec.Struct, omit_defaults=True, gc=False):
     reply_bytes: int | None = None
     upstream_protocol: str | None = None
     server_version: str | None = None
+    # What a caller whose call never ran was told.
+    reason: str | None = None
+    redactions: int = 0
+    cut: bool = False
 
 
 class Recorder:
-    def __init__(self, journal: Journal, metrics: Metrics, config_digest: str) -> None:
+    def __init__(self, journal: Journal, metrics: Metrics, in_force: PolicyInForce) -> None:
         self.journal = journal
         self.metrics = metrics
-        self.config_digest = config_digest
+        self.in_force = in_force
         self._prefix = journal.chain[-8:]
         self._numbers = itertools.count(1)
 
@@ -70,10 +80,13 @@ class Recorder:
 
 
 class CallRecord:
-    __slots__ = ("_intent", "_recorder", "ending", "fields", "is_finished", "started", "tool", "upstream_seconds")
+    __slots__ = ("_intent", "_recorder", "ending", "fields", "host", "is_finished", "persona", "started", "tool", "upstream_seconds")
 
     def __init__(self, recorder: Recorder, host: Host, request: Request) -> None:
         self.started = perf_counter()
+        self.host = host
+        # The one whose limits and approvals apply.
+        self.persona = ""
         self._recorder = recorder
         self._intent: bytes | None = None
         self.is_finished = False
@@ -83,7 +96,7 @@ class CallRecord:
         self.ending = OutcomeFields()
         self.fields = fields = CallFields(
             recorder.next_id(), host.caller.name, host.caller.persona, host.name, host.version, host.revision,
-            request.method, request.id, request.size, recorder.config_digest,
+            request.method, request.id, request.size, recorder.in_force.setup.digest,
         )  # fmt: skip
         fields.endpoint = host.only_server
         # A session's id is half of what it takes to use it, so only its start is recorded.
@@ -98,13 +111,23 @@ class CallRecord:
 
     def decided(self, decision: Decision) -> None:
         self.fields.decision, self.fields.rule = decision.effect, decision.rule
+        self.persona = decision.persona
+        if decision.tool_class:
+            self.fields.tool_class = decision.tool_class
 
     def with_arguments(self, arguments: Object, audited: tuple[str, ...]) -> None:
         fields = self.fields
         fields.arg_names = [name[:64] for name in itertools.islice(arguments, _MAX_ARGUMENT_NAMES)]
         fields.args_digest = self._recorder.journal.key.digest(encode_canonically(arguments))
         if audited:
-            fields.args = {name: _cut(arguments[name]) for name in audited if name in arguments}
+            values = {name: Raw(encode(arguments[name])) for name in audited if name in arguments}
+            self._recorder.in_force.sanitiser.clean(wrapped := {"values": values})
+            fields.args = {name: _cut(value_of(value)) for name, value in members(wrapped["values"]).items()}
+
+    def changed_arguments(self, arguments: Object, audited: tuple[str, ...]) -> None:
+        fields, as_sent = self.fields, self.fields.args_digest
+        self.with_arguments(arguments, audited)
+        fields.changed_digest, fields.args_digest = fields.args_digest, as_sent
 
     def write_intent(self) -> None:
         intent = encode(self.fields)[1:-1]

@@ -33,11 +33,13 @@ class Relay:
         "entry", "headers", "host", "is_read", "record", "slot", "upstream",
     )  # fmt: skip
 
-    def __init__(self, pool: Pool, server: str, host: Host, entry: Entry | None = None) -> None:
+    def __init__(self, pool: Pool, server: str, host: Host, entry: Entry | None = None, *, is_read: bool = True) -> None:
+        if server not in pool.upstreams:
+            raise Refusal("unavailable", f"The server {server} is no longer configured. The call did not run.")
         self.upstream: Upstream = pool.upstreams[server]
         self.host = host
         self.entry = entry
-        self.is_read = entry is None or entry.tool_class == "read"
+        self.is_read = is_read
         self.deadline = Deadline(self.upstream.settings.timeout)
         # Set by the owner where they apply.
         self.call: Call | None = None
@@ -67,7 +69,7 @@ class Relay:
                     self._admit(connection)
                     self.deadline.start()
                     if self._turn_wanted:
-                        await self.take_turn()
+                        await self._queue_for_turn(slot)
                     return await work()
                 except UpstreamFailure as failure:
                     self.deadline.stop()
@@ -77,6 +79,8 @@ class Relay:
                         raise self._refusal_for(failure) from None
                     is_retry = True
         except asyncio.CancelledError:
+            if self._has_turn and self._may_have_run:
+                self._give_turn_when_quiet()
             if not self.deadline.caused_cancellation():
                 raise
             raise self._timed_out() from None
@@ -142,8 +146,25 @@ class Relay:
             self._has_turn = False
             self.upstream.write_turns.give_back()
 
+    async def _queue_for_turn(self, slot: Slot) -> None:
+        """The server may have changed meanwhile, and the wait is not taken from its time to answer."""
+        await self.take_turn()
+        self.deadline.stop()
+        self._admit(slot.connection if slot.connection and not slot.connection.refreshed else await self._wait_for(slot))
+        self.deadline = Deadline(self.upstream.settings.timeout)
+        self.deadline.start()
+
+    def _give_turn_when_quiet(self) -> None:
+        """A server that is told to stop may still be writing."""
+        turns, self._has_turn = self.upstream.write_turns, False
+        assert turns
+        self.connection.link.after_late_reply(turns.give_back)
+
     def _take_slot(self) -> None:
         self._leave_slot()
+        # A reload may have replaced the server since the call was admitted.
+        if not self._has_turn:
+            self.upstream = self._pool.upstreams.get(self.upstream.name, self.upstream)
         self.slot = self._pool.slot_for(self.upstream, self.host)
         self.slot.users += 1
 

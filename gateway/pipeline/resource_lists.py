@@ -22,10 +22,9 @@ _RECENT_SECONDS = 3600
 
 
 class ResourceLists:
-    def __init__(self, pool: Pool, known: KnownUris, deadline: float, came_late: Callable[[Host, str], None]) -> None:
+    def __init__(self, pool: Pool, known: KnownUris, came_late: Callable[[str, str], None]) -> None:
         self._pool = pool
         self._known = known
-        self._deadline = deadline
         self._came_late = came_late
         self._tasks = Background()
         self._late: set[tuple[str, SlotKey]] = set()
@@ -43,7 +42,7 @@ class ResourceLists:
                 fetching[key] = self._tasks.start(self._fetch(host, server, key))
         try:
             if awaited := [task for key, task in fetching.items() if key not in self._unresponsive]:
-                await asyncio.wait(awaited, timeout=self._deadline)
+                await asyncio.wait(awaited, timeout=self._pool.limits.listing)
         finally:
             self._late.update(key for key, task in fetching.items() if not task.done())
         return {server: listing for server in servers if (listing := self._known.listing_of(caller, server))}
@@ -74,4 +73,4 @@ class ResourceLists:
         ttl = dig(last_page, "ttlMs")
         self._known.listed(host.caller.name, server, Listing(resources, ttl if type(ttl) is int and ttl > 0 else 0))
         if was_late:
-            self._came_late(host, server)
+            self._came_late(server, host.caller.name)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from gateway.catalog.uris import expose_uri, split_uri
 from gateway.pipeline.context import Context
 from gateway.pipeline.forwarding import Forwarder
+from gateway.pipeline.guards import Guards
 from gateway.pipeline.known_uris import KnownUris
 from gateway.pipeline.named import refuse_cursor, resolve
 from gateway.pipeline.resource_lists import ResourceLists
@@ -21,15 +22,17 @@ _OWNERSHIP_SECONDS = 5
 
 
 class Resources:
-    def __init__(self, forwarder: Forwarder, lists: ResourceLists, known: KnownUris) -> None:
+    def __init__(self, forwarder: Forwarder, guards: Guards, lists: ResourceLists, known: KnownUris) -> None:
         self._forwarder = forwarder
+        self._guards = guards
         self._lists = lists
         self._known = known
 
     async def list_all(self, context: Context) -> Object:
         refuse_cursor(context)
         view, listed = context.view, dict[str, Object]()
-        listings = await self._lists.of(context.host, view.resource_servers)
+        servers = [server for server in view.resource_servers if not self._guards.is_blocked(server)]
+        listings = await self._lists.of(context.host, servers)
         for server, listing in listings.items():
             for uri, resource in listing.resources.items():
                 if _is_allowed(context, server, uri):
@@ -43,8 +46,8 @@ class Resources:
         asked = context.required("uri", str)
         server, uri = await self.resolve(context, asked)
         try:
-            params = context.outbound(uri=uri)
-            return await self._forwarder.converse(context, server, params, None, context.request.mirrored)
+            context.headers = context.request.mirrored
+            return await self._guards.pass_on(context, server, context.outbound(uri=uri), None)
         except RpcError as error:
             if text_of((data := members(error.body.get("data"))).get("uri")) == uri:
                 error.body["data"] = {**data, "uri": asked}

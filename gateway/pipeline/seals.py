@@ -17,6 +17,14 @@ if TYPE_CHECKING:
 _KEY_FILE = "secret.key"
 
 
+class Consent(msgspec.Struct, array_like=True):
+    """A person's yes to a call. With no approver yet, it has only been asked for."""
+
+    binding: str
+    approval: str
+    approver: str | None
+
+
 class RoundState(msgspec.Struct, array_like=True):
     """Carried in `requestState` from one round of a call to the next."""
 
@@ -31,6 +39,7 @@ class RoundState(msgspec.Struct, array_like=True):
     upstream_state: str | None = None
     parked: str | None = None
     is_link_refusal: bool = False
+    consent: Consent | None = None
 
 
 class Seals:

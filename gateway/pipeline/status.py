@@ -11,13 +11,14 @@ def status_of(pipeline: Pipeline) -> dict[str, Any]:
     connections = Counter(key.server for key, slot in pool.slots.items() if slot.connection)
     return {
         "config": in_force.setup.digest,
+        "config_error": pipeline.config_error,
         "audit_error": pipeline.recorder.journal.failure,
         "sessions": len(pipeline.subscriptions.sessions),
         "in_flight": pipeline.in_flight.total(),
         "servers": [
             {
                 "name": name,
-                "state": "down" if upstream.failure else "up" if connections[name] else "idle",
+                "state": "blocked" if ("server", name) in pool.blocked else "down" if upstream.failure else "up" if connections[name] else "idle",
                 "cause": upstream.failure and in_force.setup.secrets.mask(upstream.failure),
                 "version": in_force.offers[name].version,
                 "protocol": in_force.offers[name].protocol,

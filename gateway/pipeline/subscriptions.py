@@ -13,6 +13,7 @@ from gateway.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError, 
 from gateway.protocol.rawjson import Object, dig, members
 from gateway.protocol.revisions import SUBSCRIPTION_ID
 from gateway.upstreams.connection import Topic
+from gateway.upstreams.failures import UpstreamFailure
 from gateway.upstreams.pool import Pool
 
 MAX_SUBSCRIPTIONS = 1000
@@ -78,6 +79,17 @@ class Subscriptions:
         finally:
             self._audience.leave(listener)
         return {"_meta": tag}
+
+    def follow_servers(self) -> None:
+        """After a reload, moves subscriptions from a server's old connections to its new ones."""
+        for listener in self._audience.listeners():
+            for spelled, (slot, topic) in list(listener.subscriptions.items()):
+                if slot.is_retired:
+                    self._audience.unsubscribe(listener, spelled)
+                    with suppress(KeyError, UpstreamFailure):
+                        successor = self._pool.slot_for(self._pool.upstreams[slot.key.server], listener.host)
+                        self._audience.register(listener, spelled, successor, topic)
+                        successor.watch_later(topic)
 
     def end_listens(self) -> None:
         self._ending.set()

@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 
-from gateway.audit.journal import Journal
+from gateway.pipeline.events import Events
 from gateway.pipeline.audience import Audience
 from gateway.pipeline.drift_watch import DriftWatch
 from gateway.pipeline.in_force import PolicyInForce
@@ -18,23 +18,33 @@ log = logging.getLogger(__name__)
 
 
 class Watch:
-    def __init__(self, in_force: PolicyInForce, audience: Audience, journal: Journal) -> None:
-        self.drift = DriftWatch(in_force, journal, audience.list_changed)
+    def __init__(self, in_force: PolicyInForce, audience: Audience, events: Events) -> None:
+        self.drift = DriftWatch(in_force, events, audience.list_changed)
         # The pool's own table, once there is a pool.
         self.slots: dict[SlotKey, Slot] = {}
-        self._in_force = in_force
         self._audience = audience
-        self._journal = journal
+        self._events = events
 
     def judge(self, slot: Slot, offer: Offer, previous: Offer | None) -> Verdict:
+        if slot.is_retired:
+            # It only finishes its calls, and the lock now describes its successor.
+            return slot.connection.verdict if slot.connection else self.drift.verdict_on(slot, offer)
         return self.drift.judge(slot, offer, previous, self.slots)
+
+    def judge_again(self) -> None:
+        """For a new lock."""
+        self.drift.forget_closed(self.slots)
+        for slot in self.slots.values():
+            if connection := slot.connection:
+                connection.verdict = self.judge(slot, connection.offer, None)
 
     def notified(self, slot: Slot, method: str, params: Object) -> None:
         if method == "notifications/message" and not slot.key.caller:
             log.debug("%s logged: %s", slot.key.server, encode(params).decode(errors="replace"))
         # A task's update may hold a question that the server is not allowed to ask.
         with suppress(RpcError):
-            self._audience.announce(slot, method, params)
+            if not slot.is_retired:
+                self._audience.announce(slot, method, params)
 
     async def asked_outside_call(self, slot: Slot, method: str, params: Object) -> Object | None:
         if method == LIST_ROOTS and slot.key.session:
@@ -44,12 +54,9 @@ class Watch:
         return None
 
     def missed(self, slot: Slot) -> None:
-        self._audience.catch_up(slot)
+        if not slot.is_retired:
+            self._audience.catch_up(slot)
 
     def health_changed(self, slot: Slot, event: str, cause: str) -> None:
-        cause = self._in_force.setup.secrets.mask(cause)[:500]
-        self._journal.event(event, server=slot.key.server, caller=slot.key.caller or None, cause=cause)
-        if event == "upstream_down":
-            log.warning("%s is down: %s", slot.key.server, cause)
-        else:
-            log.info("%s is up again", slot.key.server)
+        if not slot.is_retired:
+            self._events.health_changed(event, slot.key.server, slot.key.caller or None, cause)

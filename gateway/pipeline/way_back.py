@@ -64,8 +64,10 @@ class WayBack:
             return
         if method == "notifications/progress":
             if (token := context.request.meta.get("progressToken")) is not None:
+                context.clean(params)
                 context.channel.notify(method, {**self._rising(params), "progressToken": token})
         elif wants_log(context.host, params):
+            context.clean(params)
             context.channel.notify(method, params)
 
     def begin_round(self) -> None:
@@ -120,6 +122,7 @@ class WayBack:
 
     async def _put(self, method: str, params: Object) -> Object:
         if self.host.session is not None and self.context:
+            self.context.clean(params)
             return await self.context.channel.ask(method, params)
         if self.open_questions is None:
             raise RpcError(INTERNAL_ERROR, "The host cannot be asked during this request")

@@ -1,6 +1,7 @@
 """The one decision: a pure function of the configuration, the catalogue, a persona and a request."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from collections.abc import Callable
 from functools import cached_property
 from typing import Literal
 
@@ -10,6 +11,10 @@ from gateway.catalog.uris import expose_uri
 from gateway.config.people import Persona
 from gateway.config.problems import Location
 from gateway.config.schema import Config
+from gateway.config.section import ToolClass
+from gateway.policy.rules import Applied, RuleFailed, apply_rules, rules_for
+from gateway.policy.filters import compile_globs
+from gateway.ports import Caller
 from gateway.config.servers import Server
 from gateway.policy.filters import NameFilter, UriFilter
 from gateway.policy.validation import ArgumentCheck
@@ -20,11 +25,15 @@ from gateway.protocol.revisions import STATELESS
 
 @dataclass(frozen=True)
 class Decision:
-    effect: Literal["allow", "deny"]
+    effect: Literal["allow", "deny", "approve"]
     # The place in the configuration that decided, or one word for a rule that is built in.
     location: Location
     # What the caller is told. Without it, a denied thing is answered as one that does not exist.
     reason: str | None = None
+    # Set when a rule gave the call another class than its tool's.
+    tool_class: ToolClass | None = None
+    # Of the caller's personas, the one that lets the call through.
+    persona: str = ""
 
     @cached_property
     def rule(self) -> str:
@@ -32,6 +41,7 @@ class Decision:
 
 
 NOT_FOUND = Decision("deny", ("not_found",))
+_NO_PERSONA = Decision("deny", ("no_persona",))
 
 
 class _Lists:
@@ -49,10 +59,11 @@ class Policy:
         self.catalog = catalog
         self._servers = {name: _Lists(config.servers[name], ("servers", name)) for name in catalog.offers}
         self._personas = {name: _Lists(persona, ("personas", name)) for name, persona in config.personas.items()}
-        self._allowed = {name: Decision("allow", ("personas", name)) for name in config.personas}
-        # Both are bounded by the configuration and the lock.
+        self._allowed = {name: Decision("allow", ("personas", name), persona=name) for name in config.personas}
+        # These are bounded by the configuration and the lock.
         self._decided: dict[tuple[str, Entry], Decision] = {}
-        self._checks: dict[Entry, ArgumentCheck] = {}
+        self._conditions: dict[tuple[str, Entry], tuple[list[Applied], frozenset[ToolClass]]] = {}
+        self._checks: dict[tuple[Entry, str], ArgumentCheck] = {}
 
         self.clashes: list[tuple[Entry, Entry]] = []
         self._routes: dict[tuple[str | None, Kind, str], Entry] = {}
@@ -64,30 +75,55 @@ class Policy:
     def find(self, only_server: str | None, kind: Kind, name: str) -> Entry | None:
         return self._routes.get((only_server, kind, name))
 
-    def decide(self, persona: str, entry: Entry, arguments: Object | None = None) -> Decision:
-        """Whether the persona may see and use `entry`; with `arguments`, whether it may make that call."""
+    def decide(self, persona: str, entry: Entry) -> Decision:
+        """Whether the persona may see and use `entry`."""
         decision = self._decided.get((persona, entry))
         if decision is None:
-            objection = self._objection(persona, entry)
-            decision = self._decided[persona, entry] = self._conclude(persona, objection)
-        if arguments is None or decision.effect == "deny":
+            decision = self._decided[persona, entry] = self._best(persona, lambda one: self._objection(one, entry))
+        return decision
+
+    def decide_call(self, caller: Caller, entry: Entry, arguments: Object) -> Decision:
+        decision = self.decide(caller.persona, entry)
+        if decision.effect == "deny":
             return decision
+        if decision.persona != caller.persona:
+            each = (replace(caller, persona=one) for one in self.personas_of(caller.persona))
+            return min((self.decide_call(one, entry, arguments) for one in each), key=_strictness)
         try:
-            wrong = self.check_for(entry).objection(arguments)
+            if wrong := self.check_for(entry).objection(arguments):
+                return Decision("deny", ("schema",), f"Invalid arguments: {wrong}. Nothing was run.")
+            rules, held_classes = self.conditions_on(caller.persona, entry)
+            return self._apply(rules, held_classes, caller, entry, arguments) if rules or held_classes else decision
+        except RuleFailed as failure:
+            return Decision("deny", failure.location, f"Refused, as a rule cannot judge these arguments: {failure}.")
         except Exception as error:
-            wrong = f"they could not be checked ({type(error).__name__})"
-        return Decision("deny", ("schema",), f"Invalid arguments: {wrong}. Nothing was run.") if wrong else decision
+            return Decision("deny", ("error",), f"Refused, as these arguments cannot be checked ({type(error).__name__}).")
+
+    def conditions_on(self, persona: str, entry: Entry) -> tuple[list[Applied], frozenset[ToolClass]]:
+        """The rules on a tool, and the classes in which a call of it needs approval."""
+        conditions = self._conditions.get((persona, entry))
+        if conditions is None:
+            approve = self.config.personas[persona].approve
+            is_named = any(map(compile_globs(approve).match, entry.spellings))
+            held = frozenset(name for name in RANK if is_named or name in map(str.lower, approve))
+            conditions = self._conditions[persona, entry] = rules_for(self.config, persona, entry), held
+        return conditions
 
     def decide_server(self, persona: str, server: str) -> Decision:
-        return self._conclude(persona, self._server_objection(persona, server))
+        return self._best(persona, lambda one: self._server_objection(one, server))
 
     def decide_resource(self, persona: str, server: str, uri: str) -> Decision:
-        objection = (
-            self._server_objection(persona, server)
-            or self._servers[server].by_kind["templates"].objection(uri)
-            or self._personas[persona].by_kind["templates"].objection(uri, expose_uri(self.catalog.tags[server], uri))
-        )
-        return self._conclude(persona, objection)
+        def objection(one: str) -> Location | None:
+            return (
+                self._server_objection(one, server)
+                or self._servers[server].by_kind["templates"].objection(uri)
+                or self._personas[one].by_kind["templates"].objection(uri, expose_uri(self.catalog.tags[server], uri))
+            )
+
+        return self._best(persona, objection)
+
+    def personas_of(self, persona: str) -> list[str]:
+        return [one for one in persona.split("+") if one in self._personas]
 
     def server_objection_to(self, entry: Entry) -> Location | None:
         """Why nobody may use `entry`, if so."""
@@ -95,22 +131,42 @@ class Policy:
             return ("x-mcp-header",)
         return self._servers[entry.server].by_kind[entry.kind].objection(entry.name)
 
-    def check_for(self, entry: Entry) -> ArgumentCheck:
-        check = self._checks.get(entry)
+    def check_for(self, entry: Entry, schema: str = "inputSchema") -> ArgumentCheck:
+        check = self._checks.get((entry, schema))
         if check is None:
-            check = self._checks[entry] = ArgumentCheck(entry.definition.get("inputSchema"))
+            check = self._checks[entry, schema] = ArgumentCheck(entry.definition.get(schema))
         return check
 
-    def _conclude(self, persona: str, objection: Location | None) -> Decision:
-        return Decision("deny", objection) if objection else self._allowed[persona]
+    def _apply(
+        self, rules: list[Applied], held_classes: frozenset[ToolClass], caller: Caller, entry: Entry, arguments: Object
+    ) -> Decision:
+        at = ("personas", caller.persona)
+        tool_class, classed_by, denied_by, held_by = apply_rules(rules, caller, entry, arguments)
+        if denied_by:
+            return Decision("deny", denied_by.location, f"Refused: {denied_by.rule.reason or 'a rule forbids this call.'}", tool_class)
+        if classed_by and RANK[tool_class] > RANK[self.config.personas[caller.persona].access]:
+            problem = f"Refused: with these arguments the call is of the class {tool_class}, which this caller may not use."
+            return Decision("deny", classed_by.location, f"{problem} {classed_by.rule.reason or ''}".strip(), tool_class)
+        if held_by:
+            return Decision("approve", held_by.location, held_by.rule.reason, tool_class, caller.persona)
+        if tool_class in held_classes:
+            return Decision("approve", (*at, "approve"), None, tool_class, caller.persona)
+        return Decision("allow", at, None, tool_class, caller.persona)
+
+    def _best(self, persona: str, objection_of: Callable[[str], Location | None]) -> Decision:
+        """Someone with several personas may do what any one of them allows."""
+        objection = None
+        for one in self.personas_of(persona):
+            if not (objection := objection_of(one)):
+                return self._allowed[one]
+        return Decision("deny", objection) if objection else _NO_PERSONA
 
     def _objection(self, persona: str, entry: Entry) -> Location | None:
         if objection := self.server_objection_to(entry) or self._server_objection(persona, entry.server):
             return objection
         if RANK[entry.tool_class] > RANK[self.config.personas[persona].access]:
             return ("personas", persona, "access")
-        other_spelling = entry.name if entry.kind == "templates" else entry.qualified
-        return self._personas[persona].by_kind[entry.kind].objection(entry.exposed, other_spelling)
+        return self._personas[persona].by_kind[entry.kind].objection(*entry.spellings)
 
     def _server_objection(self, persona: str, server: str) -> Location | None:
         servers = self.config.personas[persona].servers
@@ -132,3 +188,7 @@ class Policy:
                 self._routes[None, entry.kind, entry.exposed] = entry
             else:
                 self.clashes.append((first, entry))
+
+
+def _strictness(decision: Decision) -> tuple[int, bool]:
+    return ("allow", "approve", "deny").index(decision.effect), decision.reason is None

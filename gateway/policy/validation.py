@@ -21,7 +21,7 @@ class ArgumentCheck:
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             self.problem = f"its input schema cannot be used: {str(error).splitlines()[0][:200]}"
 
-    def objection(self, arguments: Object) -> str | None:
+    def objection(self, arguments: Any) -> str | None:
         if self.problem:
             return self.problem
         if self._validator.is_valid(arguments):

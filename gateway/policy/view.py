@@ -7,14 +7,16 @@ from msgspec import Raw
 from gateway.catalog.entries import Entry
 from gateway.policy.decision import Policy
 from gateway.protocol.eras import tool_for
-from gateway.protocol.offer import Kind
+from gateway.protocol.offer import KINDS, Kind
 from gateway.protocol.rawjson import Object, dig, encode
 from gateway.protocol.revisions import LATEST_SESSION, STATELESS, TASKS_EXTENSION, UI_EXTENSION
+from gateway.sanitising.sanitiser import Sanitiser
 
 
 class View:
-    def __init__(self, policy: Policy, persona: str, only_server: str | None) -> None:
+    def __init__(self, policy: Policy, sanitiser: Sanitiser, persona: str, only_server: str | None) -> None:
         self._policy = policy
+        self._sanitiser = sanitiser
         self._persona = persona
         self._only_server = only_server
         self._offers = policy.catalog.offers
@@ -54,10 +56,21 @@ class View:
                 for entry in self.entries
                 if entry.kind == kind
             ]
-            self._listings[key] = Raw(
-                encode([tool_for(revision, item) for item in listed] if kind == "tools" else listed)
-            )
+            body = {kind: Raw(encode([tool_for(revision, item) for item in listed] if kind == "tools" else listed))}
+            self._sanitiser.clean(body)
+            self._listings[key] = Raw(encode(body[kind]))
         return self._listings[key]
+
+    def lists_differing_from(self, old: "View") -> list[str]:
+        differing = [kind for kind in KINDS if self.listing(kind, STATELESS) != old.listing(kind, STATELESS)]
+        is_same = "templates" not in differing and self._resource_rules == old._resource_rules
+        return [kind for kind in differing if kind != "templates"] + ([] if is_same else ["resources"])
+
+    @property
+    def _resource_rules(self) -> object:
+        config, personas = self._policy.config, self._policy.personas_of(self._persona)
+        servers = [(self.tag_of(name), config.servers[name].resources) for name in self.resource_servers]
+        return servers, [config.personas[name].resources for name in personas]
 
     def introduction(self, revision: str) -> Object:
         """The capabilities and instructions for `initialize` and `server/discover`."""
@@ -76,7 +89,12 @@ class View:
         relayed = (UI_EXTENSION, TASKS_EXTENSION) if revision == STATELESS else (UI_EXTENSION,)
         if extensions := {name: Object() for name in relayed if self._offering("extensions", name)}:
             capabilities["extensions"] = extensions
-        return {"capabilities": capabilities} | ({"instructions": self._instructions} if self._instructions else {})
+        return {"capabilities": capabilities, **self._clean_instructions}
+
+    @cached_property
+    def _clean_instructions(self) -> Object:
+        self._sanitiser.clean(body := {"instructions": self._instructions()})
+        return body if body["instructions"] else {}
 
     def _offering(self, *capability: str) -> list[str]:
         return [
@@ -85,7 +103,6 @@ class View:
             if dig(self._offers[server].capabilities, *capability) not in (None, False)
         ]
 
-    @cached_property
     def _instructions(self) -> str:
         usable = {entry.server for entry in self.entries} | set(self.resource_servers)
         texts = {

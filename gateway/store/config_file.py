@@ -16,7 +16,9 @@ def change_section(setup: Setup, section: str, edit: Callable[[dict[str, Any]], 
     path = setup.path
     with FileLock(StateDirectory(setup.config.state_dir).folder("run") / "config.editing"):
         content = edited(path, section, edit)
-        parse(content, path, credentials_for=())
+        before, after = (parse(text, path, credentials_for=()).document.data for text in (path.read_bytes(), content))
+        if before | {section: None} != after | {section: None}:
+            raise SetupError(f"Cannot edit {path} without changing more than `{section}`. Make the change by hand.")
         try:
             replace_file(path, content, mode=stat.S_IMODE(path.stat().st_mode))
         except OSError as error:

@@ -10,15 +10,15 @@ from gateway.protocol.text import printable
 class _SafeFormatter(logging.Formatter):
     def __init__(self, secrets: Secrets) -> None:
         super().__init__("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
-        self._secrets = secrets
+        self.secrets = self.latest = secrets
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         # Masked before it is cut, so that the cut cannot leave half a secret.
-        record.message = printable(self._secrets.mask(record.message)[:4000])
+        record.message = printable(self.secrets.mask(record.message)[:4000])
         return super().formatMessage(record)
 
     def format(self, record: logging.LogRecord) -> str:
-        return self._secrets.mask(super().format(record))
+        return self.secrets.mask(super().format(record))
 
 
 def start_logging(secrets: Secrets, level: str) -> None:
@@ -26,3 +26,10 @@ def start_logging(secrets: Secrets, level: str) -> None:
     handler.setFormatter(_SafeFormatter(secrets))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("gateway").setLevel(level.upper())
+
+
+def mask_in_logs(secrets: Secrets) -> None:
+    """Those of the configuration before stay masked too, as its servers may still be draining."""
+    for handler in logging.getLogger().handlers:
+        if isinstance(formatter := handler.formatter, _SafeFormatter):
+            formatter.secrets, formatter.latest = Secrets([*formatter.latest.values, *secrets.values]), secrets

@@ -9,7 +9,7 @@ from gateway.config.servers import Server
 from gateway.protocol import capabilities as declared
 from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.eras import IDENTITY
-from gateway.protocol.errors import RpcError
+from gateway.protocol.errors import METHOD_NOT_FOUND, RpcError
 from gateway.protocol.offer import Offer
 from gateway.protocol.rawjson import Object, decode_exactly, dig, encode
 from gateway.protocol.revisions import (
@@ -77,7 +77,9 @@ async def connect(
                 dialect.stateless, dialect.sse = stateless, sse
                 connected, link = link, None
                 return connected, offer
-        raise _refused(next((cause for cause in reversed(causes) if isinstance(cause, RpcError)), causes[0]))
+        errors = [cause for cause in reversed(causes) if isinstance(cause, RpcError)]
+        # That it lacks the other era's handshake is the least telling of its answers.
+        raise _refused(min(errors, key=lambda error: error.code == METHOD_NOT_FOUND, default=causes[0]))
     finally:
         if link:
             await asyncio.shield(link.close())

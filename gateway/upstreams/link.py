@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 # A server's own requests that are being answered at once.
 _MAX_ANSWERING = 64
 _MAX_NOISE_LOGGED = 20
+# A server that honours a cancellation never replies, so a late reply is awaited only this long.
+_LATE_SECONDS = 3
 
 
 class Handler(Protocol):
@@ -50,6 +53,8 @@ class Link:
         self._answering: dict[int | str, asyncio.Task[None]] = {}
         self._tasks = Background()
         self._noise = 0
+        self._last_withdrawn = 0
+        self._late: dict[int, Callable[[], None]] = {}
         self._loop = asyncio.get_running_loop()
 
     async def request(
@@ -79,6 +84,18 @@ class Link:
     def notify_later(self, method: str, params: Object | None = None) -> None:
         if not self.lost_because:
             self._tasks.start(self._deliver(messages.notification(method, params)))
+
+    def after_late_reply(self, then: Callable[[], None]) -> None:
+        """Calls `then` once the request that was just cancelled has stopped running, as far as can be known."""
+        if not (key := self._last_withdrawn) or self.lost_because:
+            return then()
+        self._last_withdrawn, self._late[key] = 0, then
+        self._loop.call_later(_LATE_SECONDS, self._end_late_wait, key)
+        return None
+
+    def _end_late_wait(self, key: object) -> None:
+        if type(key) is int and (then := self._late.pop(key, None)):
+            then()
 
     async def close(self) -> None:
         self._fail_pending("the gateway closed the connection")
@@ -128,6 +145,7 @@ class Link:
         closing_tells_it = self.transport.has_streams and self.revision == STATELESS
         is_answered = exchange.reply.done() and not exchange.reply.cancelled()
         if self.revision and exchange.sent and not closing_tells_it and not is_answered:
+            self._last_withdrawn = exchange.id
             self.notify_later("notifications/cancelled", {"requestId": exchange.id})
 
     def _exchange_for(self, key: Any, origin: Exchange | None) -> Exchange | None:
@@ -142,6 +160,7 @@ class Link:
         is_error_without_id = message.id is None and message.error is not None
         exchange = origin if is_error_without_id else self._exchange_for(message.id, origin)
         if exchange is None or exchange.reply.done():
+            self._end_late_wait(message.id)
             if message.id is None:
                 self._log_noise(frame)
         elif message.error is not None:

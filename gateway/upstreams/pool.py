@@ -1,5 +1,6 @@
 """Every connection to every server: who shares which, how many there may be, and when they end."""
 
+import asyncio
 import time
 from collections.abc import Iterator
 from functools import lru_cache
@@ -19,12 +20,18 @@ class Pool:
     def __init__(self, upstreams: dict[str, Upstream], limits: Limits, observer: Observer) -> None:
         self.upstreams = upstreams
         self.slots: dict[SlotKey, Slot] = {}
-        self._limits = limits
+        # Callers and servers that are switched off, as (kind, name).
+        self.blocked: frozenset[tuple[str, str]] = frozenset()
+        self.limits = limits
         self._observer = observer
-        self._closing = Background()
+        self._closing, self._retiring = Background(), Background()
 
     def slot_for(self, upstream: Upstream, host: Host) -> Slot:
+        if self.blocked and ("server", upstream.name) in self.blocked:
+            raise Unavailable("it is blocked")
         key = key_for(upstream, host)
+        if upstream is not self.upstreams.get(upstream.name):
+            raise Unavailable("it was reconfigured just now")
         slot = self.slots.get(key)
         if slot is None:
             if not _is_free(upstream):
@@ -50,20 +57,43 @@ class Pool:
         for slot in [slot for slot in self.slots.values() if slot.key.session == session]:
             self._remove(slot)
 
+    def reconfigure(self, fresh: dict[str, Upstream], limits: Limits) -> None:
+        """Servers that are reached as before keep their connections. The others' end once their calls have."""
+        kept = {name: old for name, old in self.upstreams.items() if name in fresh and old.take_over(fresh[name])}
+        for old in self.upstreams.values():
+            if old.name not in kept:
+                slots = [self.slots.pop(key) for key in list(self.slots) if key.server == old.name]
+                for slot in slots:
+                    slot.is_retired = True
+                self._retiring.start(_retire(old, slots))
+                if old.name in fresh and old.settings.concurrent_writes == fresh[old.name].settings.concurrent_writes:
+                    fresh[old.name].write_turns = fresh[old.name].write_turns and (old.write_turns or fresh[old.name].write_turns)
+        self.upstreams, self.limits = fresh | kept, limits
+        _relayed.cache_clear()
+
+    def block(self, blocked: frozenset[tuple[str, str]]) -> None:
+        """Ends their processes and sessions. Their slots stay, so that subscriptions resume after an unblock."""
+        self.blocked = blocked
+        for slot in filter(self._is_blocked, self.slots.values()):
+            self._closing.start(slot.close())
+
     def maintain(self) -> None:
-        idle_since = time.monotonic() - self._limits.connection_idle
+        idle_since = time.monotonic() - self.limits.connection_idle
         for slot in list(self.slots.values()):
             if slot.is_idle and slot.last_used < idle_since and not self._keeps_watch(slot):
                 self._remove(slot)
-            else:
+            elif not self._is_blocked(slot):
                 slot.maintain()
 
     async def close(self) -> None:
         for slot in list(self.slots.values()):
             self._remove(slot)
-        await self._closing.wait()
+        await asyncio.gather(self._closing.wait(), self._retiring.stop())
         for upstream in self.upstreams.values():
             await upstream.close()
+
+    def _is_blocked(self, slot: Slot) -> bool:
+        return ("server", slot.key.server) in self.blocked or ("caller", slot.key.caller) in self.blocked
 
     def _keeps_watch(self, slot: Slot) -> bool:
         """A connection that holds nothing on the server stays, so that its health and drift stay known."""
@@ -73,8 +103,8 @@ class Pool:
         counted = [slot for slot in self.slots.values() if not self._keeps_watch(slot)]
         own = [slot for slot in counted if slot.key.caller == caller] if caller else []
         for slots, limit, whose in (
-            (own, self._limits.connections_per_caller, "this caller has"),
-            (counted, self._limits.connections, "the gateway has"),
+            (own, self.limits.connections_per_caller, "this caller has"),
+            (counted, self.limits.connections, "the gateway has"),
         ):
             if len(slots) >= limit:
                 idle = [slot for slot in slots if slot.is_idle]
@@ -86,6 +116,15 @@ class Pool:
     def _remove(self, slot: Slot) -> None:
         del self.slots[slot.key]
         self._closing.start(slot.close())
+
+
+async def _retire(upstream: Upstream, slots: list[Slot]) -> None:
+    try:
+        while any(slot.users for slot in slots):
+            await asyncio.sleep(0.1)
+    finally:
+        await asyncio.gather(*(slot.close() for slot in slots))
+        await upstream.close()
 
 
 def key_for(upstream: Upstream, host: Host) -> SlotKey:

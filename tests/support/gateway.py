@@ -13,6 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.hosts import STATELESS, RawHost
+from tests.support.receiver import Receiver
 from tests.support.servers import BIN, Puppet
 
 PERSONAS = {"reader": {"access": "read"}, "writer": {"access": "write"}, "admin": {"access": "destructive"}}
@@ -42,6 +43,11 @@ class Gateway:
         puppet = Puppet(self.folder / name, *args, **options)
         self.cleanup.callback(puppet.stop)
         return puppet
+
+    def receiver(self):
+        receiver = Receiver()
+        self.cleanup.callback(receiver.stop)
+        return receiver
 
     def configure(self, servers, personas=None, callers=None, **settings):
         """Each persona has a caller of its name; `other` is a second admin."""

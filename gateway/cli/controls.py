@@ -1,0 +1,151 @@
+"""Commands that act on running gateways: blocks and approvals."""
+
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from gateway.cli.common import config_option, json_option, load_setup, operator_name, print_json, print_table, run, say
+from gateway.config.problems import SetupError
+from gateway.protocol.text import printable
+
+if TYPE_CHECKING:
+    from gateway.config.loading import Setup
+    from gateway.pipeline.controls import Controls
+
+T = TypeVar("T")
+
+_KIND = click.Choice(["caller", "server", "tool"], case_sensitive=False)
+
+
+def with_controls(path: Path, act: Callable[["Controls", str], Awaitable[T]], *, is_audited: bool = True) -> T:
+    """`act` is also given the name of whoever is acting."""
+    from contextlib import ExitStack, closing
+
+    from gateway.audit.chain import load_key
+    from gateway.audit.journal import Journal
+    from gateway.catalog.entries import Catalog
+    from gateway.catalog.lock import read_lock
+    from gateway.pipeline.controls import Controls
+    from gateway.policy.decision import Policy
+    from gateway.store.control import open_control
+    from gateway.store.state import StateDirectory
+
+    key = os.environ.get("WICKET_KEY") if is_audited else None
+    setup = load_setup(path, *(["audit"] if is_audited else []))
+    config, state, actor = setup.config, StateDirectory(setup.config.state_dir), _actor(setup, key)
+
+    async def work() -> T:
+        with ExitStack() as stack:
+            journal = None
+            try:
+                if is_audited:
+                    journal = Journal(state, load_key(config.audit, state, create=True), config.audit.file_size)
+                    stack.callback(journal.close)
+            except SetupError as error:
+                say(f"warning: {error}")
+            database = stack.enter_context(closing(open_control(state)))
+            return await act(Controls(database, journal, lambda: Policy(config, Catalog(config, read_lock(setup.lock_path).servers))), actor)
+
+    return run(work())
+
+
+def _actor(setup: "Setup", key: str | None) -> str:
+    from gateway.identity.keys import KeyRing
+
+    if not key:
+        return operator_name()
+    caller = KeyRing(setup.config.callers).identify(key.strip().encode())
+    if caller is None or "approver" not in caller.roles:
+        raise SetupError("WICKET_KEY is not the key of a caller with the approver role. Unset it to act as yourself.")
+    return caller.name
+
+
+@click.command()
+@click.argument("kind", type=_KIND, required=False)
+@click.argument("name", required=False)
+@config_option
+@click.option("--reason", help="For the audit journal and other operators.")
+@json_option
+def block(kind: str | None, name: str | None, path: Path, reason: str | None, as_json: bool) -> None:
+    """Switch a caller, server or tool off at once. With no arguments, list the blocks."""
+    from gateway.audit.times import shown_time
+
+    if kind and name:
+        done = with_controls(path, lambda controls, by: controls.block(kind, name, by, reason))
+        return print_json(done) if as_json else say(f"The {kind} {done['name']} is blocked.")
+    if kind:
+        raise click.UsageError(f"Name the {kind} to block.")
+    blocks = with_controls(path, lambda controls, _: controls.blocks(), is_audited=False)
+    if as_json or not blocks:
+        return print_json(blocks) if as_json else say("Nothing is blocked.")
+    rows = ((row["kind"], row["name"], shown_time(row["created"]), row["blocked_by"], row["reason"]) for row in blocks)
+    return print_table(("KIND", "NAME", "SINCE (UTC)", "BY", "REASON"), rows)
+
+
+@click.command()
+@click.argument("kind", type=_KIND)
+@click.argument("name")
+@config_option
+def unblock(kind: str, name: str, path: Path) -> None:
+    """Switch a caller, server or tool on again."""
+    with_controls(path, lambda controls, by: controls.unblock(kind, name, by))
+    say(f"The {kind} {name} is no longer blocked.")
+
+
+@click.group()
+def approvals() -> None:
+    """Decide calls that wait for a person. You act as local:USER, or as the approver whose key is in WICKET_KEY."""
+
+
+@approvals.command("list")
+@config_option
+@click.option("--all", "settled_too", is_flag=True, help="Settled requests too.")
+@json_option
+def list_approvals(path: Path, settled_too: bool, as_json: bool) -> None:
+    """Show waiting calls, with their exact arguments."""
+    from msgspec import Raw
+
+    from gateway.audit.times import shown_time
+
+    requests = with_controls(path, lambda controls, _: controls.approvals(waiting_only=not settled_too), is_audited=False)
+    if as_json:
+        return print_json([{**request, "arguments": Raw(request["arguments"])} for request in requests])
+    for request in requests:
+        click.echo(printable("{id}  {state}  {caller} ({persona}) calls {tool} [{tool_class}]".format_map(request)))
+        click.echo(f"  asked at {shown_time(request['created'])} UTC" + printable(f": {request['reason']}" if request["reason"] else ""))
+        click.echo(printable(f"  {request['arguments']}"))
+    for grant in with_controls(path, lambda controls, _: controls.grants(), is_audited=False):
+        click.echo(printable(f"{grant['approval']}  grant  {grant['caller']} may call {grant['tool']} until {shown_time(grant['expires'])} UTC"))
+    return None if requests else say("No call is waiting.")
+
+
+@approvals.command()
+@click.argument("approval", metavar="ID")
+@config_option
+@click.option("--note", help="For the audit journal.")
+@click.option("--for", "duration", metavar="DURATION", help="Also let this caller use this tool for so long, such as 30m.")
+def approve(approval: str, path: Path, note: str | None, duration: str | None) -> None:
+    """Let one call run, once."""
+    from gateway.config.units import parse_duration
+
+    try:
+        grant = None if duration is None else parse_duration(duration)
+    except ValueError as error:
+        raise SetupError(f"{error}.") from None
+    done = with_controls(path, lambda controls, by: controls.approve(approval, by, note, grant))
+    say(f"Approved: {done['for_caller']} may call {done['name']} {f'for {duration}' if grant else 'once'}.")
+
+
+@approvals.command()
+@click.argument("approval", metavar="ID")
+@config_option
+@click.option("--note", help="The caller is told this.")
+def deny(approval: str, path: Path, note: str | None) -> None:
+    """Refuse a waiting call, or end the grant that it led to."""
+    say(f"The request {approval} is {with_controls(path, lambda controls, by: controls.deny(approval, by, note))['outcome']}.")
+
+
+COMMANDS = (block, unblock, approvals)

@@ -1,0 +1,121 @@
+"""Holding a call until a person says yes: an approver, or the caller in their own host."""
+
+import asyncio
+import hashlib
+import logging
+from time import monotonic
+
+import msgspec
+
+from gateway.catalog.entries import Entry
+from gateway.config.problems import SetupError
+from gateway.pipeline.context import Context
+from gateway.pipeline.conversation import Unanswered
+from gateway.pipeline.decisions_watch import DecisionsWatch
+from gateway.pipeline.events import Events
+from gateway.pipeline.refusal import Refusal
+from gateway.pipeline.seals import Consent, invalid_state
+from gateway.protocol.capabilities import ELICIT
+from gateway.protocol.errors import RpcError
+from gateway.protocol.rawjson import Object, decode_exactly, dig, encode, encode_canonically
+from gateway.protocol.text import describe_size, printable
+
+log = logging.getLogger(__name__)
+
+# A person must be able to read all that they approve.
+_MAX_ARGUMENTS = 256 * 1024
+_MAX_IN_A_FORM = 8 * 1024
+_CONFIRMATION = "confirm"
+
+
+class Approving:
+    def __init__(self, watch: DecisionsWatch, events: Events) -> None:
+        self._watch = watch
+        self._events = events
+
+    async def obtain(self, context: Context, entry: Entry, raw_arguments: object, reason: str | None) -> Unanswered | None:
+        """None once the call may go on; or the question that its host must come back with an answer to."""
+        host, fields = context.host, context.record.fields
+        arguments = decode_exactly(encode(raw_arguments)) or {}
+        exactly = encode_canonically([host.caller.name, entry.server, entry.name, arguments])
+        if len(exactly) > _MAX_ARGUMENTS:
+            problem = f"This call needs approval, and its arguments are over {describe_size(_MAX_ARGUMENTS)}."
+            raise Refusal("denied", f"{problem} Send less at a time.")
+        binding = hashlib.sha256(exactly).hexdigest()
+        may_confirm = context.policy.config.personas[context.record.persona].approved_by == "caller"
+        try:
+            if context.state and (carried := context.state.consent) and carried.binding == binding:
+                consent = await self._carried_over(context, carried, may_confirm)
+            elif may_confirm and host.capabilities.forms and len(exactly) <= _MAX_IN_A_FORM:
+                question = _question(entry, arguments, reason)
+                if host.session is None:
+                    context.consent = Consent(binding, "confirmed", None)
+                    return Unanswered({_CONFIRMATION: {"method": ELICIT, "params": question}}, {})
+                _require_yes(await _ask(context, question))
+                consent = Consent(binding, "confirmed", host.caller.name)
+            else:
+                consent = await self._from_approver(context, entry, binding, encode(arguments).decode(), reason)
+        except SetupError as error:
+            log.error("%s", error)
+            raise Refusal("unavailable", "This call needs approval, and approvals cannot be stored now. It did not run.") from None
+        context.consent, fields.approval, fields.approver = consent, consent.approval, consent.approver
+        return None
+
+    async def _carried_over(self, context: Context, consent: Consent, may_confirm: bool) -> Consent:
+        """The state is good once, or replaying it would run an approved call again."""
+        from gateway.store.approvals import use_ticket
+
+        state, database = context.state, self._watch.database
+        assert state
+        if consent.approval == "confirmed" and not may_confirm:
+            raise invalid_state()
+        if not await database.off_loop(lambda: database.write(use_ticket, f"{state.call}/{state.round}", state.expires)):
+            raise invalid_state()
+        if consent.approver is None:
+            _require_yes(dig(context.answers, _CONFIRMATION))
+            # That round was the gateway's own; to the server, the call starts now.
+            context.state = context.answers = None
+        return Consent(consent.binding, consent.approval, consent.approver or context.host.caller.name)
+
+    async def _from_approver(self, context: Context, entry: Entry, binding: str, arguments: str, reason: str | None) -> Consent:
+        from gateway.store.approvals import MAX_WAITING_PER_CALLER, claim
+
+        fields, settings, database = context.record.fields, context.policy.config.approvals, self._watch.database
+        request = {"binding": binding, "caller": fields.caller, "persona": fields.persona, "tool": entry.exposed}
+        about = {"server": entry.server, "tool_class": fields.tool_class, "arguments": arguments, "reason": reason}
+        deadline = monotonic() + settings.wait
+        while True:
+            standing = await database.off_loop(lambda: database.write(claim, {**request, **about}, settings.expires))
+            fields.approval, fields.approver = standing.id or None, standing.approver
+            if standing.state == "approved":
+                return Consent(binding, standing.id, standing.approver)
+            if standing.state == "denied":
+                note = f": {standing.note}" if standing.note else ""
+                raise Refusal("declined", f"An approver denied this call{note}. It did not run; do not repeat it.")
+            if standing.state == "too_many":
+                problem = f"{MAX_WAITING_PER_CALLER} calls of this caller already wait for approval."
+                raise Refusal("overloaded", f"{problem} Try again once some are decided.")
+            if standing.state == "new":
+                self._events.approval_requested(standing.id, fields.call, fields.caller, entry.exposed, reason)
+            if not await self._watch.settles(standing.id, deadline - monotonic()):
+                why = f" ({reason.rstrip('.')})" if reason else ""
+                problem = f"This call needs a person's approval{why}, and has not run. It waits as request {standing.id}."
+                raise Refusal("awaiting_approval", f"{problem} Repeat it later, with exactly the same arguments.")
+
+
+def _question(entry: Entry, arguments: object, reason: str | None) -> Object:
+    lines = [f"Allow {entry.exposed} with these arguments? {reason or ''}".strip()]
+    lines += msgspec.json.format(encode(arguments), indent=2).decode().split("\n")
+    return {"message": "\n".join(map(printable, lines)), "requestedSchema": {"type": "object", "properties": {}}}
+
+
+async def _ask(context: Context, question: Object) -> Object | None:
+    try:
+        return await asyncio.wait_for(context.channel.ask(ELICIT, question), context.policy.config.limits.answer)
+    except (RpcError, TimeoutError):
+        return None
+
+
+def _require_yes(answer: object) -> None:
+    if dig(answer, "action") != "accept":
+        raise Refusal("declined", "The user did not confirm this call. It did not run.")

@@ -1,0 +1,93 @@
+"""What operators and approvers do to a running gateway, whether by command, API or dashboard. Each act is audited."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from gateway.audit.journal import Journal, JournalUnavailable
+from gateway.config.problems import NotFound, SetupError, choose_from
+from gateway.policy.decision import Policy
+from gateway.store import approvals, blocks
+from gateway.store.database import Database, StoreUnavailable
+
+KINDS: Final = ("caller", "server", "tool")
+
+_MAX_TEXT = 1000
+
+
+class Controls:
+    def __init__(self, database: Database, journal: Journal | None, policy: Callable[[], Policy]) -> None:
+        """With no journal, things can still be switched off, but nothing can be let through."""
+        self._database = database
+        self._journal = journal
+        self._policy = policy
+
+    async def block(self, kind: str, name: str, by: str, reason: str | None = None) -> dict[str, Any]:
+        name, reason = self._proper_name(kind, name), reason and reason[:_MAX_TEXT]
+        await self._write(blocks.add_block, kind, name, by, reason)
+        return self._record("block", by, kind=kind, name=name, reason=reason)
+
+    async def unblock(self, kind: str, name: str, by: str) -> dict[str, Any]:
+        self._require_journal()
+        if not await self._write(blocks.remove_block, kind, name):
+            names = [block["name"] for block in await self.blocks() if block["kind"] == kind]
+            raise NotFound(f"The {kind} {name[:200]!r} is not blocked. {choose_from(name, names) if names else ''}".strip())
+        return self._record("unblock", by, kind=kind, name=name)
+
+    async def approve(self, approval: str, by: str, note: str | None = None, grant: float | None = None) -> dict[str, Any]:
+        """`grant` is how many seconds the caller may go on calling that tool, with any arguments."""
+        self._require_journal()
+        return await self._settle(approval, "approved", by, note, grant)
+
+    async def deny(self, approval: str, by: str, note: str | None = None) -> dict[str, Any]:
+        """For a request that led to a grant, this ends the grant."""
+        if await self._write(approvals.withdraw_grant, approval):
+            return self._record("approval_decided", by, approval=approval, outcome="withdrawn")
+        return await self._settle(approval, "denied", by, note, None)
+
+    async def blocks(self) -> list[dict[str, Any]]:
+        return await self._database.off_loop(lambda: self._database.read(blocks.all_blocks))
+
+    async def approvals(self, *, waiting_only: bool) -> list[dict[str, Any]]:
+        return await self._database.off_loop(lambda: self._database.read(approvals.list_approvals, waiting_only=waiting_only))
+
+    async def grants(self) -> list[dict[str, Any]]:
+        return await self._database.off_loop(lambda: self._database.read(approvals.list_grants))
+
+    async def _settle(self, approval: str, state: str, by: str, note: str | None, grant: float | None) -> dict[str, Any]:
+        note, lifetime = note and note[:_MAX_TEXT], self._policy().config.approvals.expires
+        settled = await self._write(approvals.settle, approval, state, by, note, lifetime, grant)
+        about = {"approval": approval, "for_caller": settled["caller"], "name": settled["tool"], "server": settled["server"]}
+        return self._record("approval_decided", by, **about, outcome=state, note=note, grant_seconds=grant)
+
+    def _proper_name(self, kind: str, name: str) -> str:
+        """A misspelt block would protect nothing."""
+        policy = self._policy()
+        config = policy.config
+        if kind == "caller":
+            # Callers that no file lists have a colon in their names.
+            known = [name] if ":" in name and len(name) <= _MAX_TEXT else list(config.callers)
+        elif kind == "server":
+            known = list(config.servers)
+        elif kind == "tool":
+            tools = [entry for entries in policy.catalog.by_server.values() for entry in entries if entry.kind == "tools"]
+            name = next((entry.exposed for entry in tools if name in entry.spellings), name)
+            known = [entry.exposed for entry in tools]
+            known += [name for server in config.servers if config.servers[server].on_drift == "accept" and name.startswith(config.prefix_of(server))]
+        else:
+            raise SetupError(f"Only these can be blocked: {', '.join(KINDS)}.")
+        if name not in known:
+            raise NotFound(f"There is no {kind} {name[:200]!r}. {choose_from(name, known)}")
+        return name
+
+    async def _write(self, work: Callable[..., Any], *args: Any) -> Any:
+        return await self._database.off_loop(lambda: self._database.write(work, *args))
+
+    def _require_journal(self) -> None:
+        if self._journal is None or self._journal.failure:
+            raise StoreUnavailable("The audit journal cannot be written, so nothing can be let through. Free some space.")
+
+    def _record(self, event: str, by: str, **details: Any) -> dict[str, Any]:
+        details = {name: value for name, value in details.items() if value is not None}
+        if self._journal:
+            self._journal.event(event, caller=by, **details)
+        return details

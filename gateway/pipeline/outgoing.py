@@ -1,0 +1,23 @@
+"""The last look at a result before its host gets it."""
+
+from gateway.catalog.entries import Entry
+from gateway.pipeline.context import Context
+from gateway.protocol.rawjson import Object, members, value_of
+from gateway.sanitising.size_cap import cap
+from gateway.sanitising.output_schema import fit_schema
+
+
+def finish_result(context: Context, result: Object) -> None:
+    is_changed, entry = context.clean(result) > 0, context.entry
+    if entry is None or entry.kind != "tools":
+        return
+    if entry.max_result and ("content" in result or "structuredContent" in result) and cap(result, entry.max_result):
+        is_changed = context.record.ending.cut = True
+    if is_changed and "structuredContent" in result and value_of(result.get("isError")) is not True:
+        _fit(context, entry, result)
+
+
+def _fit(context: Context, entry: Entry, result: Object) -> None:
+    if "outputSchema" in entry.definition:
+        check = context.policy.check_for(entry, "outputSchema")
+        fit_schema(result, lambda value: check.problem is not None or check.objection(value) is None)

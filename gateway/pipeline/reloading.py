@@ -1,0 +1,82 @@
+"""Following the configuration and the lock as they change. A bad file leaves the old policy serving."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from gateway.config.loading import Setup, load
+from gateway.config.problems import SetupError
+from gateway.pipeline.in_force import PolicyInForce, locked_policy
+from gateway.pipeline.pipeline import Pipeline
+from gateway.telemetry.logs import mask_in_logs
+from gateway.upstreams.server import Upstream
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25
+_FIXED_AT_START = ("listen", "state_dir", "tls", "audit", "metrics")
+
+Fingerprint = list[tuple[int, int, int] | None]
+
+
+class Reloader:
+    def __init__(self, pipeline: Pipeline, new_upstream: Callable[[str, PolicyInForce], Upstream]) -> None:
+        self.is_wanted = False
+        self._pipeline = pipeline
+        self._new_upstream = new_upstream
+        self._tried = self._fingerprint()
+
+    async def follow(self) -> None:
+        """Polling sees through a swapped symlink, and works on every file system."""
+        seen = self._tried
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            before, seen = seen, self._fingerprint()
+            # Half a file can be valid and allow more, so a change must stand still before it is read.
+            if seen == before and (seen != self._tried or self.is_wanted):
+                self._tried, self.is_wanted = seen, False
+                await self._reload(seen)
+
+    async def _reload(self, seen: Fingerprint) -> None:
+        pipeline, journal = self._pipeline, self._pipeline.recorder.journal
+        old = pipeline.in_force.setup
+        try:
+            fresh, fixed = await asyncio.to_thread(_read_again, old)
+        except Exception as error:
+            cause = old.secrets.mask(str(error) if isinstance(error, SetupError) else f"{old.path}: {error!r}")
+            pipeline.config_error = cause[:4000]
+            journal.event("reload", outcome="refused", cause=cause[:500])
+            for line in cause.splitlines()[:20]:
+                log.error("Not reloaded; the earlier policy still serves. %s", line)
+            return
+        if self._fingerprint() != seen:
+            return
+        mask_in_logs(fresh.setup.secrets)
+        upstreams = {name: self._new_upstream(name, fresh) for name in fresh.policy.catalog.offers}
+        pipeline.reconfigure(fresh, upstreams)
+        pipeline.config_error = f"Restart the gateway to apply the change to {', '.join(fixed)}." if fixed else None
+        journal.event("reload", outcome="ok", config=fresh.setup.digest)
+        log.info("Reloaded %s. %s", old.path, pipeline.config_error or "")
+        if fresh.setup.files != old.files:
+            self._tried = self._fingerprint()
+
+    def _fingerprint(self) -> Fingerprint:
+        setup = self._pipeline.in_force.setup
+        return [_stamp(path) for path in (setup.path, setup.lock_path, *setup.files)]
+
+
+def _read_again(old: Setup) -> tuple[PolicyInForce, list[str]]:
+    setup = load(old.path, credentials_for=old.credentials_for)
+    kept = {name: getattr(old.config, name) for name in _FIXED_AT_START}
+    fixed = [name for name, value in kept.items() if getattr(setup.config, name) != value]
+    return locked_policy(replace(setup, config=setup.config.model_copy(update=kept))), fixed
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size

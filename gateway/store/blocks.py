@@ -1,0 +1,30 @@
+"""Stored blocks."""
+
+import time
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from gateway.config.problems import SetupError
+from gateway.store.control import blocks
+
+MAX_BLOCKS = 100_000
+
+
+def all_blocks(connection: Connection) -> list[dict[str, Any]]:
+    return [dict(row) for row in connection.execute(select(blocks).order_by(blocks.c.created)).mappings()]
+
+
+def blocked_names(connection: Connection) -> frozenset[tuple[str, str]]:
+    return frozenset((kind, name) for kind, name in connection.execute(select(blocks.c.kind, blocks.c.name)))
+
+
+def add_block(connection: Connection, kind: str, name: str, by: str, reason: str | None) -> None:
+    remove_block(connection, kind, name)
+    if connection.execute(select(func.count()).select_from(blocks)).scalar_one() >= MAX_BLOCKS:
+        raise SetupError(f"There are {MAX_BLOCKS:,} blocks, the most allowed. Unblock some.")
+    connection.execute(blocks.insert().values(kind=kind, name=name, blocked_by=by, reason=reason, created=time.time()))
+
+
+def remove_block(connection: Connection, kind: str, name: str) -> bool:
+    return connection.execute(blocks.delete().filter_by(kind=kind, name=name)).rowcount > 0
