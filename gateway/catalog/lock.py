@@ -8,6 +8,8 @@ from typing import Final
 import msgspec
 
 from gateway.config.problems import SetupError
+from gateway.config.servers import Server
+from gateway.config.supply import Spec
 from gateway.protocol.offer import KINDS, NAME_FIELD, Offer
 from gateway.protocol.rawjson import decode_exactly, encode
 from gateway.store.state import replace_file
@@ -29,6 +31,7 @@ def read_lock(path: Path) -> Lock:
         lock = msgspec.convert(content, Lock)
         for server, offer in lock.servers.items():
             _check_names(server, offer)
+            _check_tree(server, offer)
     except FileNotFoundError:
         return Lock(FORMAT, {})
     except (OSError, ValueError, msgspec.MsgspecError) as error:
@@ -47,6 +50,19 @@ def write_lock(path: Path, lock: Lock) -> None:
         replace_file(path, f"{text}\n".encode(), mode=0o644)
     except OSError as error:
         raise SetupError(f"Cannot write {path}: {error.strerror}. Check its folder's permissions.") from None
+
+
+def covers(offer: Offer, settings: Server) -> bool:
+    """Whether the entry was locked from the package that is configured now, or both have none."""
+    spec, tree = Spec.of(settings), offer.tree
+    return (spec and (spec.registry, str(spec))) == (tree and (tree.registry, tree.spec))
+
+
+def _check_tree(server: str, offer: Offer) -> None:
+    if offer.tree and offer.tree.registry == "pypi":
+        for name, entry in offer.tree.packages.items():
+            if not isinstance(entry.get("version"), str) or not isinstance(entry.get("hashes"), list):
+                raise ValueError(f"the package {name} of {server} lacks its version or hashes")
 
 
 def _check_names(server: str, offer: Offer) -> None:

@@ -1,11 +1,11 @@
-"""`wicket lock`."""
+"""`wicket lock` and `wicket install`."""
 
 import sys
 from pathlib import Path
 
 import click
 
-from gateway.cli.common import config_option, json_option, load_setup
+from gateway.cli.common import config_option, json_option, load_setup, one_of, run, say
 
 
 @click.command()
@@ -15,6 +15,7 @@ from gateway.cli.common import config_option, json_option, load_setup
 @click.option("-y", "--yes", is_flag=True, help="Accept changes without asking, except new tools of a locked server.")
 @click.option("--accept-new", is_flag=True, help="Accept a locked server's new tools without asking.")
 @click.option("--check", is_flag=True, help="Write nothing, and exit 1 if a server differs from the lock.")
+@click.option("--upgrade", is_flag=True, help="Resolve the dependencies of npm and pypi servers afresh.")
 @json_option
 def lock(
     servers: tuple[str, ...],
@@ -23,13 +24,29 @@ def lock(
     yes: bool,
     accept_new: bool,
     check: bool,
+    upgrade: bool,
     as_json: bool,
 ) -> None:
     """Ask the servers what they offer, show what changed, and write the lock."""
     from gateway.cli.lock_review import Choices, LockReview
 
-    review = LockReview(load_setup(path, "servers"), Choices(tools, yes, accept_new, check, as_json))
+    if check and upgrade:
+        raise click.UsageError("--check uses the locked packages, so it cannot be given with --upgrade.")
+    review = LockReview(load_setup(path, "servers"), Choices(tools, yes, accept_new, check, as_json, upgrade))
     sys.exit(0 if review.run(servers) else 1)
 
 
-COMMANDS = (lock,)
+@click.command()
+@click.argument("servers", nargs=-1, metavar="[SERVER]...")
+@config_option
+def install(servers: tuple[str, ...], path: Path) -> None:
+    """Install the locked packages of npm and pypi servers ahead of time. No server is run."""
+    from gateway.locking.installing import install_servers
+
+    setup = load_setup(path)
+    enabled = setup.config.enabled_servers
+    run(install_servers(setup, [one_of("enabled server", name, enabled) for name in servers or enabled]))
+    say("Every package is installed.")
+
+
+COMMANDS = (lock, install)

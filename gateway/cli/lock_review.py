@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import click
@@ -16,7 +16,10 @@ from gateway.config.loading import Setup
 from gateway.config.problems import SetupError
 from gateway.locking.merging import accept
 from gateway.locking.report import Report
-from gateway.locking.surveys import survey_servers
+from gateway.locking.suggestions import audit_args_to_add
+from gateway.locking.surveys import Resolving, survey_servers
+from gateway.locking.trees import tree_changes
+from gateway.locking.wording import findings
 from gateway.policy.decision import Policy
 from gateway.policy.review import clashes, idle_patterns, unusable_tools
 from gateway.protocol.offer import Offer
@@ -32,6 +35,7 @@ class Choices:
     accept_new: bool
     check: bool
     as_json: bool
+    upgrade: bool = False
 
 
 class LockReview:
@@ -47,7 +51,8 @@ class LockReview:
         """False if a server failed, drifted under `--check`, or had a change that nobody decided on."""
         setup = self._setup
         names = [one_of("enabled server", name, setup.config.enabled_servers) for name in named]
-        surveyed = run(survey_servers(setup, self._lock, names or list(setup.config.enabled_servers)))
+        resolving: Resolving = "none" if self._choices.check else "all" if self._choices.upgrade else "changed"
+        surveyed = run(survey_servers(setup, self._lock, names or list(setup.config.enabled_servers), resolving))
         live = {name: offer for name, offer in surveyed.items() if isinstance(offer, Offer)}
         self._require_tools(live)
         before, after = self._policy(self._offers), self._policy(self._offers | live)
@@ -56,7 +61,7 @@ class LockReview:
                 click.echo(offer, err=True)
                 self._summary[name], self._is_settled = {"error": str(offer)}, False
             else:
-                self._review(name, offer, Report(name, before, after))
+                self._review(name, offer, Report(name, before, after), _tools_of_others(name, after))
         for name in () if named else sorted(self._offers.keys() - setup.config.servers.keys()):
             self._show(f"- {name} is no longer configured")
             del self._offers[name]
@@ -70,29 +75,53 @@ class LockReview:
             print_json({"ok": self._is_settled, "servers": self._summary})
         return self._is_settled
 
-    def _review(self, name: str, live: Offer, report: Report) -> None:
+    def _review(self, name: str, live: Offer, report: Report, foreign_tools: set[str]) -> None:
         locked = self._lock.servers.get(name)
         base = locked or Offer(name=live.name, version=live.version, protocol=live.protocol)
         changes = [change for change in compare(base, live) if self._is_chosen(name, change)]
-        self._summary[name] = {"version": live.version, "new": locked is None, "changes": list(map(str, changes))}
-        state = "not locked yet" if locked is None else counted(len(changes), "change") if changes else "unchanged"
+        packages = list(tree_changes(base.tree, live.tree))
+        warnings = findings(live, foreign_tools, known=locked)
+        settings = self._setup.config.servers[name]
+        audit_args = audit_args_to_add(live, settings)
+        self._summary[name] = {
+            "version": live.version,
+            "new": locked is None,
+            "changes": list(map(str, changes)),
+            "packages": [line.strip() for line in packages],
+            "warnings": list(map(asdict, warnings)),
+            "suggested_audit_args": audit_args,
+        }
+        count = len(changes) + bool(packages)
+        state = "not locked yet" if locked is None else counted(count, "change") if count else "unchanged"
         self._show(
             f"{name} ({' '.join(filter(None, (live.name, live.version)))}, MCP {live.protocol}): {state}", bold=True
         )
-        for line in report.lines(changes):
+        for line in (*packages, *report.lines(changes), *(f"! {warning}" for warning in warnings)):
             self._show(f"  {line}")
+        if audit_args and changes:
+            self._show(f"  To record identifiers, add `audit_args: [{', '.join([*settings.audit_args, *audit_args])}]`")
         if self._choices.check:
-            self._is_settled &= locked is not None and not any(change.is_drift for change in changes)
+            self._is_settled &= locked is not None and not packages and not any(change.is_drift for change in changes)
         elif locked is None:
             # Nothing that was reviewed is overwritten, so a script need not say --yes.
             if (changes or not self._choices.tools) and (
                 not sys.stdin.isatty() or self._agrees(f"Lock {name}?", "--yes")
             ):
                 self._offers[name] = accept(base, live, changes)
+        elif packages:
+            self._review_new_code(name, locked, live, changes)
         elif accepted := self._accepted(name, changes):
             self._offers[name] = accept(locked, live, accepted)
         elif not changes and not self._choices.tools:
             self._offers[name] = accept(locked, live, ())
+
+    def _review_new_code(self, name: str, locked: Offer, live: Offer, changes: list[Change]) -> None:
+        """The definitions come from the new packages, so none is accepted without them."""
+        if self._choices.tools:
+            say(f"The packages of {name} changed, so it stays as it was. Lock it without --tool.")
+            self._is_settled = False
+        elif self._agrees(f"Accept the packages of {name}?", "--yes"):
+            self._offers[name] = accept(locked, live, self._accepted(name, changes))
 
     def _accepted(self, name: str, changes: list[Change]) -> list[Change]:
         added = [change for change in changes if change.what == "added" and change.kind == "tools"]
@@ -148,3 +177,8 @@ class LockReview:
 
     def _show(self, line: str, *, bold: bool = False) -> None:
         click.secho(printable(line), fg=_COLOURS.get(line.lstrip()[:1]), bold=bold, err=self._choices.as_json)
+
+
+def _tools_of_others(server: str, policy: Policy) -> set[str]:
+    others = (entries for name, entries in policy.catalog.by_server.items() if name != server)
+    return {name for entries in others for e in entries if e.kind == "tools" for name in (e.name, e.exposed)}

@@ -2,13 +2,20 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Literal
+
+from msgspec.structs import replace
 
 from gateway.catalog.drift import version_objection
-from gateway.catalog.lock import Lock
+from gateway.catalog.lock import Lock, covers
 from gateway.catalog.portable import Portable
 from gateway.config.loading import Setup
 from gateway.config.problems import Problem, SetupError
-from gateway.protocol.offer import Offer
+from gateway.config.supply import Spec
+from gateway.locking.pins import unpinned
+from gateway.packages.installers import PackageError
+from gateway.packages.registries import resolve
+from gateway.protocol.offer import Offer, Tree
 from gateway.protocol.revisions import STATELESS
 from gateway.protocol.text import printable
 from gateway.store.state import StateDirectory
@@ -16,28 +23,49 @@ from gateway.upstreams.failures import UpstreamFailure
 from gateway.upstreams.server import Upstream
 from gateway.upstreams.survey import survey
 
+# Which servers get a new tree of packages.
+Resolving = Literal["none", "changed", "all"]
+
 _AT_ONCE = 8
 _STDERR_SHOWN = 10
 
 
-async def survey_servers(setup: Setup, lock: Lock, names: Sequence[str]) -> dict[str, Offer | SetupError]:
+async def survey_servers(
+    setup: Setup, lock: Lock, names: Sequence[str], resolving: Resolving = "changed"
+) -> dict[str, Offer | SetupError]:
     """One server's failure does not stop the others."""
     state, portable, turns = StateDirectory(setup.config.state_dir), Portable(setup), asyncio.Semaphore(_AT_ONCE)
 
+    def failed(*problems: Problem) -> SetupError:
+        return SetupError("\n".join(printable(setup.secrets.mask(setup.describe(problem))) for problem in problems))
+
+    async def tree_for(name: str) -> Tree | None:
+        settings, locked = setup.config.servers[name], lock.servers.get(name)
+        if (spec := Spec.of(settings)) is None:
+            return None
+        if locked and covers(locked, settings) and resolving != "all":
+            return locked.tree
+        if resolving == "none":
+            raise PackageError(f"{spec} is not locked. Run `{setup.command('lock')} {name}`")
+        return await resolve(spec, scripts=settings.install_scripts)
+
     async def ask(name: str) -> Offer | SetupError:
         locked = lock.servers.get(name)
-        upstream = Upstream(name, setup, state, stateless=locked is None or locked.protocol == STATELESS)
         try:
             async with turns:
+                if problems := await unpinned(name, setup.config.servers[name]):
+                    return failed(*problems)
+                tree, stateless = await tree_for(name), locked is None or locked.protocol == STATELESS
+                upstream = Upstream(name, setup, state, stateless=stateless, tree=tree)
                 offer = await survey(upstream)
+        except PackageError as error:
+            return failed(Problem(("servers", name), f"{error}."))
         except UpstreamFailure as failure:
             last_words = [f"    {line}" for line in list(upstream.stderr)[-_STDERR_SHOWN:]]
             lines = [setup.describe(Problem(("servers", name), f"{failure}.")), *last_words]
             return SetupError("\n".join(printable(setup.secrets.mask(line)) for line in lines))
         if objection := version_objection(upstream.settings, None, offer.version):
-            return SetupError(
-                setup.describe(Problem(("servers", name, "version"), f"{objection}. Change one of the two."))
-            )
-        return portable.for_lock(offer)
+            return failed(Problem(("servers", name, "version"), f"{objection}. Change one of the two."))
+        return replace(portable.for_lock(offer), tree=tree)
 
     return dict(zip(names, await asyncio.gather(*map(ask, names)), strict=True))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gateway.catalog.drift import version_objection
+from gateway.catalog.lock import covers
 from gateway.config.problems import Location, Problem, choose_from
 from gateway.policy.decision import Policy
 from gateway.policy.filters import compile_globs
@@ -14,6 +15,10 @@ def lock_errors(policy: Policy, lock_command: str) -> Iterator[Problem]:
         offer = policy.catalog.offers.get(name)
         if offer is None:
             yield Problem(("servers", name), f"this server is not locked. Run `{lock_command} {name}`.")
+        elif not covers(offer, server):
+            was = offer.tree.spec if offer.tree else "no package"
+            now = server.npm or server.pypi or "none"
+            yield Problem(("servers", name), f"the lock has {was}, and this names {now}. Run `{lock_command} {name}`.")
         elif objection := version_objection(server, None, offer.version):
             fix = f"Change `version`, or run `{lock_command} {name}`."
             yield Problem(("servers", name, "version"), f"when it was locked {objection}. {fix}")

@@ -1,6 +1,6 @@
 """What a server says about itself and what it lists: the thing that is locked, and compared with the lock."""
 
-from typing import Any, Final, Literal
+from typing import Annotated, Any, Final, Literal
 
 import msgspec
 
@@ -17,6 +17,16 @@ LISTING: Final[dict[Kind, tuple[str, str]]] = {
 }
 
 
+class Tree(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Every package that a server needs, on any platform, with its hashes."""
+
+    registry: Literal["npm", "pypi"]
+    spec: str
+    # The oldest Python that it serves.
+    python: Annotated[str, msgspec.Meta(pattern=r"^\d+\.\d+$")] | None = None
+    packages: dict[str, dict[str, Any]]
+
+
 class Offer(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     name: str
     version: str
@@ -26,6 +36,8 @@ class Offer(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     tools: list[Definition] = []
     prompts: list[Definition] = []
     templates: list[Definition] = []
+    # Added by `wicket lock`. A server does not report it, so it is never drift.
+    tree: Tree | None = None
 
     def named(self, kind: Kind) -> dict[str, Definition]:
         return {definition[NAME_FIELD[kind]]: definition for definition in getattr(self, kind)}

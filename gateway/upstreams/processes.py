@@ -15,15 +15,12 @@ import anyio
 from anyio.abc import Process
 
 from gateway.config.servers import Server
+from gateway.config.supply import Sandbox
+from gateway.environment import minimal_environment
 from gateway.store.state import StateDirectory
 from gateway.upstreams.failures import Unavailable
 
 _EXIT_SECONDS = 1.0
-# What the SDKs pass on. The SDK's own list and process helpers take a second to import, so only Windows uses them.
-_INHERITED = (
-    "HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "APPDATA", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT",
-    "PROCESSOR_ARCHITECTURE", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "USERNAME", "USERPROFILE",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -31,34 +28,45 @@ class Launch:
     argv: list[str]
     env: dict[str, str]
     cwd: Path
+    sandbox: Sandbox | None = None
 
 
-def minimal_environment() -> dict[str, str]:
-    return {name: os.environ[name] for name in _INHERITED if name in os.environ}
+class LastingFolders:
+    """Fills in `${server_dir}` and `${caller_dir}`, and makes the folders that are named."""
 
+    def __init__(self, state: StateDirectory, server: str, caller: str) -> None:
+        self.used: set[Path] = set()
+        self._state = state
+        self._places = {
+            "${server_dir}": ("servers", server, "shared"),
+            "${caller_dir}": ("servers", server, "callers", _folder_name(caller)),
+        }
 
-def plan_launch(name: str, settings: Server, directory: Path, state: StateDirectory, caller: str) -> Launch:
-    def fill(text: str) -> str:
-        if "${server_dir}" in text:
-            text = text.replace("${server_dir}", str(state.folder("servers", name, "shared")))
-        if "${caller_dir}" in text:
-            text = text.replace("${caller_dir}", str(state.folder("servers", name, "callers", _folder_name(caller))))
+    def fill(self, text: str) -> str:
+        for variable, parts in self._places.items():
+            if variable in text:
+                self.used.add(folder := self._state.folder(*parts))
+                text = text.replace(variable, str(folder))
         return text
 
-    env = minimal_environment() | {key: fill(value) for key, value in settings.env.items()}
+
+def plan_launch(settings: Server, installed: Path | None, directory: Path, folders: LastingFolders) -> Launch:
+    """`installed` is the program of an `npm` or `pypi` server."""
+    env = minimal_environment() | {key: folders.fill(value) for key, value in settings.env.items()}
     cwd = settings.cwd or directory
     command = os.path.expanduser(settings.command or "")
     # `which` also finds the `.cmd` launchers that npm installs on Windows.
-    found = shutil.which(cwd / command if os.path.dirname(command) else command, path=env.get("PATH"))
+    found = installed or shutil.which(cwd / command if os.path.dirname(command) else command, path=env.get("PATH"))
     if found is None:
         hint = "put its arguments in `args`" if " " in command else "install it, or give its full path"
         raise Unavailable("it could not be started", f"the command {command!r} was not found: {hint}")
-    return Launch([str(found), *map(fill, settings.args)], env, cwd)
+    return Launch([str(found), *map(folders.fill, settings.args)], env, cwd)
 
 
 async def start_process(launch: Launch) -> Process:
     try:
         if sys.platform == "win32":
+            # The SDK takes a second to import, so only Windows uses its helpers.
             from mcp.os.win32.utilities import create_windows_process
 
             pipe = cast(Any, subprocess.PIPE)

@@ -1,27 +1,40 @@
 """One configured server: how to reach it, and how it has been doing."""
 
+import asyncio
+import logging
 from collections import deque
 from pathlib import Path
 
+from gateway.background import Background
 from gateway.config.loading import Setup
+from gateway.packages.installation import Installation
+from gateway.packages.installers import PackageError, WrongHash
+from gateway.protocol.offer import Tree
 from gateway.protocol.rawjson import Object
 from gateway.store.state import StateDirectory
+from gateway.upstreams.failures import Unavailable
 from gateway.upstreams.handshake import Dialect
 from gateway.upstreams.http_client import HttpClient
 from gateway.upstreams.http_sse import SseTransport
 from gateway.upstreams.link import Handler, Link
-from gateway.upstreams.processes import plan_launch
+from gateway.upstreams.mounts import no_sandbox
+from gateway.upstreams.processes import LastingFolders, Launch, plan_launch
+from gateway.upstreams.sandbox import confine
 from gateway.upstreams.stdio import StdioTransport
 from gateway.upstreams.streamable import StreamableTransport
 from gateway.upstreams.transport import Transport
 from gateway.upstreams.write_turns import WriteTurns
 
+log = logging.getLogger(__name__)
+
 _STDERR_LINES = 50
 
 
 class Upstream:
-    def __init__(self, name: str, setup: Setup, state: StateDirectory, *, stateless: bool) -> None:
-        """`stateless` is the era to try first."""
+    def __init__(
+        self, name: str, setup: Setup, state: StateDirectory, *, stateless: bool, tree: Tree | None = None
+    ) -> None:
+        """`stateless` is the era to try first. `tree` is what an `npm` or `pypi` server runs."""
         self.name = name
         self.settings = settings = setup.config.servers[name]
         self.limits = setup.config.limits
@@ -33,22 +46,72 @@ class Upstream:
         self.restarts = 0
         self.write_turns = None if settings.url else WriteTurns(state, name, settings.concurrent_writes)
         self.fixed_roots = None if isinstance(settings.roots, str) else [_root(root, setup) for root in settings.roots]
-        self._directory = setup.directory
+        self._setup = setup
+        self._installation = tree and Installation(name, settings, tree, state)
+        self._installing: asyncio.Task[Unavailable | None] | None = None
+        self._program: Path | None = None
+        self._tasks = Background()
         self._state = state
         self._http = HttpClient(settings.url, settings.headers, self.limits.reply_size) if settings.url else None
+
+    def install_soon(self) -> None:
+        """Spares the first call the wait, and shows a failure before anyone calls."""
+
+        async def install() -> None:
+            try:
+                await self.installed()
+            except Unavailable as failure:
+                log.error("%s cannot start: %s", self.name, failure)
+
+        self._tasks.start(install())
+
+    async def installed(self) -> None:
+        """To be awaited before `new_link`. An installation that failed is tried again."""
+        if self._installation and not self._installing and not (self._program and self._program.exists()):
+            self._installing = self._tasks.start(self._install(self._installation))
+        if installing := self._installing:
+            # Not awaited directly: one caller giving up must not end it for the others.
+            await asyncio.wait([installing])
+            if failure := Unavailable("the gateway is stopping") if installing.cancelled() else installing.result():
+                raise failure
 
     def new_link(self, handler: Handler, caller: str, sse: bool) -> Link:
         transport: Transport
         if self._http:
             transport = SseTransport(self._http) if sse else StreamableTransport(self._http)
         else:
-            launch = plan_launch(self.name, self.settings, self._directory, self._state, caller)
-            transport = StdioTransport(self.name, launch, self.limits.reply_size, self.stderr)
+            transport = StdioTransport(self.name, self._launch(caller), self.limits.reply_size, self.stderr)
         return Link(self.name, transport, handler, self.limits.reply_size)
 
     async def close(self) -> None:
+        await self._tasks.stop()
         if self._http:
             await self._http.close()
+
+    async def _install(self, installation: Installation) -> Unavailable | None:
+        try:
+            self._program = await installation.program()
+        except PackageError as error:
+            summary = "a package does not match the lock" if isinstance(error, WrongHash) else "it is not installed"
+            failure = Unavailable(summary, str(error))
+            self.failure = str(failure)
+            return failure
+        finally:
+            self._installing = None
+        return None
+
+    def _launch(self, caller: str) -> Launch:
+        folders = LastingFolders(self._state, self.name, caller)
+        launch = plan_launch(self.settings, self._program, self._setup.directory, folders)
+        if self.settings.sandbox is None:
+            return launch
+        # Made now, because what is not there cannot be hidden.
+        self._state.folder()
+        own = self._installation.folder if self._installation else None
+        try:
+            return confine(launch, self.settings.sandbox, self._setup, own, folders)
+        except (OSError, RuntimeError) as error:
+            raise no_sandbox(f"{error}. Check the paths in `sandbox`") from None
 
 
 def _root(root: str, setup: Setup) -> Object:

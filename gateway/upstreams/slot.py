@@ -169,6 +169,7 @@ class Slot:
         upstream, connection = self.upstream, None
         self._checked_at = time.monotonic()
         try:
+            await upstream.installed()
             async with asyncio.timeout(upstream.settings.start_timeout):
                 connection = await self._open()
                 await connection.start()

@@ -9,10 +9,12 @@ import anyio
 from anyio.abc import Process
 
 from gateway.background import Background
+from gateway.config.supply import Sandbox
 from gateway.protocol.framing import LineSplitter, as_line
 from gateway.upstreams.failures import Unavailable
 from gateway.upstreams.processes import Launch, end_process_tree, start_process
 from gateway.upstreams.transport import Exchange, Receiver, Transport
+from gateway.upstreams.usage import until_over_limit
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +37,16 @@ class StdioTransport(Transport):
         self._tasks = Background()
         self._queue: list[tuple[bytes, Exchange | None]] = []
         self._queued = 0
+        self._limiting: asyncio.Task[None] | None = None
+        self._broken_limit: str | None = None
         self._wake = asyncio.Event()
 
     async def open(self, receiver: Receiver) -> None:
         self._process = process = await start_process(self._launch)
         self._tasks.start(self._write(process))
         self._tasks.start(self._supervise(process, receiver))
+        if (sandbox := self._launch.sandbox) and (sandbox.memory or sandbox.processes):
+            self._limiting = self._tasks.start(self._hold_to_limits(process, sandbox))
 
     async def send(self, message: bytes, exchange: Exchange | None, headers: dict[str, str] | None = None) -> None:
         if self._queued > _MAX_QUEUED:
@@ -79,8 +85,23 @@ class StdioTransport(Transport):
         await asyncio.wait((reading, exiting), return_when=asyncio.FIRST_COMPLETED)
         # Its last reply, last words and exit status arrive in no fixed order.
         await asyncio.wait((reading, logging_stderr, exiting), timeout=0.25)
-        status = process.returncode
-        receiver.lost("it closed its output" if status is None else f"its process exited with status {status}")
+        if self._limiting and process.returncode is not None:
+            self._limiting.cancel()
+        receiver.lost(self._why_it_ended(process.returncode))
+
+    def _why_it_ended(self, status: int | None) -> str:
+        if self._broken_limit:
+            return self._broken_limit
+        if self._launch.sandbox and status == 1 and self._stderr and self._stderr[-1].startswith("bwrap: "):
+            log.warning("%s has no sandbox: %s. See docs/supply-chain.md", self._server, self._stderr[-1])
+            return "its sandbox could not be set up"
+        return "it closed its output" if status is None else f"its process exited with status {status}"
+
+    async def _hold_to_limits(self, process: Process, sandbox: Sandbox) -> None:
+        self._broken_limit = await until_over_limit(process.pid, sandbox)
+        with suppress(ProcessLookupError):
+            # Everything inside dies with bubblewrap.
+            process.kill()
 
     async def _read(self, process: Process, receiver: Receiver) -> None:
         assert process.stdout

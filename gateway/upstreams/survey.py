@@ -41,6 +41,7 @@ class _Surveyor:
 async def survey(upstream: Upstream) -> Offer:
     surveyor, connection, limit = _Surveyor(upstream), None, upstream.limits.reply_size
     try:
+        await upstream.installed()
         async with asyncio.timeout(upstream.settings.start_timeout):
             link, offer = await handshake.connect(
                 lambda sse: upstream.new_link(surveyor, "local:lock", sse),

@@ -1,0 +1,1 @@
+"""Servers from npm and PyPI: resolving a tree of packages with hashes, and installing exactly that tree."""
