@@ -54,7 +54,8 @@ async def running(in_force: PolicyInForce, serving: str) -> AsyncIterator[Gatewa
         stack.callback(presence.close)
 
         def new_upstream(name: str, source: PolicyInForce) -> Upstream:
-            return Upstream(name, source.setup, state, stateless=source.offers[name].protocol == STATELESS)
+            locked = source.lock.servers[name]
+            return Upstream(name, source.setup, state, stateless=locked.protocol == STATELESS, tree=locked.tree)
 
         upstreams = {name: new_upstream(name, in_force) for name in in_force.policy.catalog.offers}
 
@@ -95,8 +96,8 @@ async def serve_http(setup: Setup, started: Callable[[str], None]) -> None:
         front = Front(pipeline, sign_in, build_site(pipeline, sign_in))
         gateway.chores.append(front.maintain)
         listeners[0].start(front, config.limits.drain)
-        pipeline.pool.watch_stateless_servers()
-        pipeline.on_reload.append(pipeline.pool.watch_stateless_servers)
+        pipeline.pool.warm_up()
+        pipeline.on_reload.append(pipeline.pool.warm_up)
         _reload_on_hangup(gateway.reloader, stop)
         _tune_process()
         if config.metrics.listen:

@@ -117,3 +117,11 @@ def test_a_server_that_cannot_be_locked_says_why_and_stops_no_other(wicket):
     )
     assert "'absent-program' was not found" in errors and "status 7" in errors and "no database" in errors
     assert list(json.loads((wicket.folder / "wicket.lock").read_text())["servers"]) == ["p"]
+
+
+def test_a_version_that_was_declined_is_not_locked(wicket):
+    puppet = wicket.puppet()
+    wicket.configure({"p": puppet}).lock()
+    puppet.change(version="2.0.0", tools=[*puppet.offer["tools"], tool("new")])
+    wicket.run("lock", input="n\ny\n")
+    assert wicket.json("lock", "--check", status=1)["servers"]["p"]["changes"] == ["version is 2.0.0"]

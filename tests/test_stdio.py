@@ -87,3 +87,9 @@ def test_the_bridge_says_why_it_was_refused(wicket, monkeypatch):
     monkeypatch.setitem(wicket.env, "WICKET_KEY", "wrong")
     first = json.loads(wicket.run("stdio", "--url", wicket.url, input=LINES).stdout.splitlines()[0])
     assert (first["id"], "This key is not known" in first["error"]["message"]) == (1, True)
+
+
+def test_a_question_to_a_host_that_has_gone_holds_nothing_up(wicket, args):
+    asking = LINES.replace('"capabilities": {}', '"capabilities": {"elicitation": {}}').replace("p__big", "p__ask")
+    lines = asking.replace('{"size": 2}', json.dumps({"method": "elicitation/create", "params": FORM}))
+    assert "error" in text_of(json.loads(wicket.run(*args, input=lines).stdout.splitlines()[-1])["result"])

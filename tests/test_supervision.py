@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.gateway import eventually
 from tests.support.hosts import SESSION, text_of
+from tests.support.servers import WRITE, tool
 
 
 def pid_of(host, server="p"):
@@ -182,3 +183,32 @@ def test_a_call_that_outlasts_the_drain_is_answered_and_recorded(wicket):
     wicket.stop()
     assert "Outcome unknown" in text_of(call.result())
     assert wicket.records(name="p__hang_write")[0]["outcome"] == "unknown"
+
+
+def test_a_queued_write_is_judged_again_when_its_turn_comes(wicket):
+    puppet = wicket.puppet()
+    host = wicket.serve({"p": puppet}).host()
+    holding = host.begin("p__hang_write")
+    eventually(lambda: puppet.calls("hang_write"))
+    queued = host.begin("p__echo_write")
+    eventually(lambda: wicket.records("intent", name="p__echo_write"))
+    puppet.change_tool("echo_write", annotations={})
+    host.text("p__announce", method="notifications/tools/list_changed")
+    eventually(lambda: wicket.records("drift"))
+    host.text("p__release")
+    assert (text_of(holding.result()), "awaits review" in text_of(queued.result())) == ("released", True)
+
+
+def test_a_cancelled_write_keeps_its_turn_while_the_server_may_still_be_writing(wicket):
+    puppet = wicket.puppet(more_tools=[tool("linger_write", WRITE)])
+    first, second = wicket.serve({"p": puppet}).host("admin"), wicket.host("other")
+    second.text("p__echo")
+    with first.abandoned(first.message("tools/call", {"name": "p__linger_write"})):
+        eventually(lambda: puppet.calls("linger_write"))
+    eventually(lambda: wicket.records(outcome="cancelled"))
+    waiting = second.begin("p__echo_write")
+    eventually(lambda: wicket.records("intent", name="p__echo_write"))
+    second.text("p__echo")
+    first.text("p__release")
+    waiting.result()
+    assert [call["params"]["name"] for call in puppet.seen("tools/call")][-2:] == ["release", "echo_write"]

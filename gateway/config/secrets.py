@@ -1,12 +1,14 @@
 """Which configured values are secrets, and keeping them out of text."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from gateway.config.schema import Config
 from gateway.config.servers import Server
+from gateway.config.variables import FROM_A_FILE
 
 SECRET = "secret"
 
@@ -19,6 +21,8 @@ _SETTING_NAME = re.compile(r"^-*max[_-]|[_-](mode|type|method|limit|ttl|timeout|
 # Such as the name of a model or a bucket.
 _WORDS_AND_NUMBERS = re.compile(r"(([a-z]{1,12}[0-9]?|[0-9]{1,8}[a-z]?)([-_./]|$))+")
 _PATH = re.compile(r"(/|\./|~/|[A-Za-z]:[\\/]|\$\{)[\w ./\\${}~-]*")
+_HEADER = re.compile(r"([A-Za-z][A-Za-z0-9-]+): ?(?!//)(.+)")
+_PLAIN_WORD = re.compile(r"[A-Za-z_]{1,15}")
 _AUTH_SCHEME = re.compile(r"^(bearer|basic|token)\s+", re.IGNORECASE)
 
 
@@ -51,6 +55,7 @@ def find_secrets(config: Config, filled: Iterable[tuple[str, str]]) -> Secrets:
     """
     keys = {caller.key for caller in config.callers.values()}
     named = [pair for pair in filled if pair[1] not in keys]
+    named.extend(("url", webhook.url) for webhook in config.webhooks)
     for server in config.servers.values():
         named.extend(_named_values(server))
     return Secrets(secret for name, value in named for secret in _secret_parts(name, value))
@@ -64,6 +69,8 @@ def _named_values(server: Server) -> Iterator[tuple[str, str]]:
         option, equals, value = argument.partition("=")
         if argument.startswith("-") and equals:
             yield option, value
+        elif header := _HEADER.fullmatch(argument):
+            yield header[1], header[2]
         elif "://" in argument or (before.startswith("-") and _SECRET_NAME.search(before) and argument[:1] != "-"):
             yield before, argument
 
@@ -72,13 +79,22 @@ def _secret_parts(name: str, value: str) -> Iterator[str]:
     if re.match(r"[a-z][a-z0-9+.-]*://[^\[\]\s]*$", value, re.IGNORECASE):
         url = urlsplit(value)
         yield from filter(None, (url.password, unquote(url.password or "")))
+        yield from _secret_parts("", url.username or "")
         for part_name, part in (*parse_qsl(url.query), *(("", segment) for segment in url.path.split("/"))):
             yield from _secret_parts(part_name, part)
-    elif not _PATH.fullmatch(value) and (_names_a_secret(name) or _looks_random(value)):
+    elif name == FROM_A_FILE or (not _is_a_path(value) and (_names_a_secret(name, value) or _looks_random(value))):
         yield _AUTH_SCHEME.sub("", value)
 
 
-def _names_a_secret(name: str) -> bool:
+def _is_a_path(value: str) -> bool:
+    """One base64 token in 64 starts with a slash."""
+    return bool(_PATH.fullmatch(value)) and ("." in value or value.islower() or os.path.exists(os.path.dirname(value).rstrip("/")))
+
+
+def _names_a_secret(name: str, value: str) -> bool:
+    # Such as SORT_KEY: created_at.
+    if _PLAIN_WORD.fullmatch(value) and "api" not in name.lower():
+        name = name.lower().replace("key", "")
     return bool(_SECRET_NAME.search(name)) and not _SETTING_NAME.search(name)
 
 

@@ -153,6 +153,7 @@ class Server(Throttle, Filter):
             raise ValueError(f"`{misplaced[0]}` has no effect on a `{source}` server. Remove it")
         if self.isolation == "shared" and self.roots == "host":
             raise ValueError("`roots: host` would give one host's roots to every caller. Remove `isolation: shared`")
-        if self.isolation == "shared" and "${caller_dir}" in " ".join([*self.args, *self.env.values()]):
+        granted = (*self.sandbox.read, *self.sandbox.write) if self.sandbox else ()
+        if self.isolation == "shared" and "${caller_dir}" in " ".join([*self.args, *self.env.values(), *granted]):
             raise ValueError("a shared server has no ${caller_dir}. Use ${server_dir}, or remove `isolation: shared`")
         return self

@@ -7,6 +7,8 @@ from typing import Any
 
 from gateway.config.problems import Location, Problem
 
+FROM_A_FILE = "file:"
+
 _REFERENCE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?", re.DOTALL)
 # These differ for each process, so they are filled in when one starts.
@@ -49,7 +51,7 @@ class Expander:
             path = self._directory / os.path.expanduser(reference.removeprefix("file:"))
             self.files.append(path)
             try:
-                return "secret", path.read_text(encoding="utf-8-sig").strip()
+                return FROM_A_FILE, path.read_text(encoding="utf-8-sig").strip()
             except (OSError, UnicodeError) as error:
                 cause = getattr(error, "strerror", "it is not UTF-8")
                 raise LookupError(f"cannot read {path}: {cause}. Correct the path or the file.") from None

@@ -9,7 +9,7 @@ from gateway.protocol.offer import KINDS, Offer
 
 
 def accept(locked: Offer, live: Offer, accepted: Collection[Change]) -> Offer:
-    """The server's name, version and capabilities come along: what they could change is still judged tool by tool."""
+    """The server's name and capabilities come along: what they could change is still judged tool by tool."""
     lists = {}
     for kind in KINDS:
         entries, offered = locked.named(kind), live.named(kind)
@@ -20,4 +20,5 @@ def accept(locked: Offer, live: Offer, accepted: Collection[Change]) -> Offer:
                 entries[change.name] = offered[change.name]
         lists[kind] = [entries[name] for name in sorted(entries)]
     instructions = live.instructions if Change("instructions") in accepted else locked.instructions
-    return msgspec.structs.replace(live, instructions=instructions, **lists)
+    version = live.version if any(change.what == "version" for change in accepted) else locked.version
+    return msgspec.structs.replace(live, version=version, instructions=instructions, **lists)

@@ -26,6 +26,8 @@ def start_logging(secrets: Secrets, level: str) -> None:
     handler.setFormatter(_SafeFormatter(secrets))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("gateway").setLevel(level.upper())
+    # An installation can take minutes, so commands that are otherwise quiet show its progress.
+    logging.getLogger("gateway.packages").setLevel("ERROR" if level == "error" else "INFO")
 
 
 def mask_in_logs(secrets: Secrets) -> None:

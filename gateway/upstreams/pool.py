@@ -39,8 +39,10 @@ class Pool:
             slot = self.slots[key] = Slot(upstream, key, self._observer)
         return slot
 
-    def watch_stateless_servers(self) -> None:
-        """Connects to those that it costs nothing to be connected to, so that drift and outages show at once."""
+    def warm_up(self) -> None:
+        """Installs packages, and connects where it costs nothing, so that drift and outages show at once."""
+        for upstream in self.upstreams.values():
+            upstream.install_soon()
         for upstream in filter(_is_free, self.upstreams.values()):
             key = SlotKey(upstream.name)
             if key not in self.slots:
@@ -66,8 +68,6 @@ class Pool:
                 for slot in slots:
                     slot.is_retired = True
                 self._retiring.start(_retire(old, slots))
-                if old.name in fresh and old.settings.concurrent_writes == fresh[old.name].settings.concurrent_writes:
-                    fresh[old.name].write_turns = fresh[old.name].write_turns and (old.write_turns or fresh[old.name].write_turns)
         self.upstreams, self.limits = fresh | kept, limits
         _relayed.cache_clear()
 

@@ -28,6 +28,10 @@ from gateway.upstreams.write_turns import WriteTurns
 log = logging.getLogger(__name__)
 
 _STDERR_LINES = 50
+_POLICY_ONLY = {
+    "allow", "deny", "prompts", "resources", "classify", "rules", "tools", "prefix", "owner", "version", "on_drift",
+    "audit_args", "timeout", "start_timeout", "rate_limit", "concurrency",
+}  # fmt: skip
 
 
 class Upstream:
@@ -47,12 +51,21 @@ class Upstream:
         self.write_turns = None if settings.url else WriteTurns(state, name, settings.concurrent_writes)
         self.fixed_roots = None if isinstance(settings.roots, str) else [_root(root, setup) for root in settings.roots]
         self._setup = setup
+        self._tree = tree
         self._installation = tree and Installation(name, settings, tree, state)
         self._installing: asyncio.Task[Unavailable | None] | None = None
         self._program: Path | None = None
         self._tasks = Background()
         self._state = state
         self._http = HttpClient(settings.url, settings.headers, self.limits.reply_size) if settings.url else None
+
+    def take_over(self, fresh: "Upstream") -> bool:
+        """Takes the settings of a reloaded configuration, if its connections would be made just as they are now."""
+        is_same = self.settings.model_dump(exclude=_POLICY_ONLY) == fresh.settings.model_dump(exclude=_POLICY_ONLY)
+        if not is_same or (self._tree, self.limits.reply_size) != (fresh._tree, fresh.limits.reply_size):
+            return False
+        self.settings, self.limits, self._setup = fresh.settings, fresh.limits, fresh._setup
+        return True
 
     def install_soon(self) -> None:
         """Spares the first call the wait, and shows a failure before anyone calls."""

@@ -68,6 +68,8 @@ class Slot:
         self.last_used = time.monotonic()
         # A task that runs on the server keeps its process alive.
         self.held_until = 0.0
+        # Set when a reload has replaced its server; it then only finishes its calls.
+        self.is_retired = False
         self._is_for_stateless = upstream.dialect.stateless
         self._connecting: asyncio.Task[UpstreamFailure | None] | None = None
         self._checking: asyncio.Task[None] | None = None
@@ -101,6 +103,13 @@ class Slot:
         """Pair with `unwatch`, even if this fails."""
         self.topics[topic] += 1
         await self._subscribe(await self.ready())
+
+    def watch_later(self, topic: Topic) -> None:
+        self.topics[topic] += 1
+        if self.connection:
+            self._tasks.start(self._subscribe_quietly(self.connection))
+        else:
+            self.connect_soon()
 
     def unwatch(self, topic: Topic) -> None:
         self.topics[topic] -= 1

@@ -156,6 +156,11 @@ class Call:
         await released.wait()
         return text("released")
 
+    async def linger(self):
+        """Goes on whether or not it is cancelled."""
+        self.session.running.clear()
+        return await self.hang()
+
     async def release(self):
         released.set()
         released.clear()
