@@ -19,7 +19,6 @@ from gateway.config.loading import Setup
 from gateway.pipeline.in_force import PolicyInForce, locked_policy
 from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.record import Recorder
-from gateway.pipeline.seals import Seals
 from gateway.pipeline.reloading import Reloader
 from gateway.pipeline.status import status_of
 from gateway.ports import Caller
@@ -63,7 +62,9 @@ async def running(in_force: PolicyInForce, serving: str) -> AsyncIterator[Gatewa
             return {"pid": os.getpid(), "serving": serving, **status_of(pipeline)}
 
         pipeline = Pipeline(in_force, upstreams, Recorder(journal, Metrics(status), in_force), state)
-        gateway = Gateway(pipeline, Reloader(pipeline, new_upstream), [pipeline.maintain, lambda: presence.publish(status())])
+        gateway = Gateway(
+            pipeline, Reloader(pipeline, new_upstream), [pipeline.maintain, lambda: presence.publish(status())]
+        )
         presence.publish(status())
         background = Background()
         background.start(_tick(gateway.chores))

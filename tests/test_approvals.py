@@ -42,7 +42,10 @@ def test_an_approval_is_for_one_caller_those_arguments_and_one_run(shared, era):
     host = shared.host("held", era)
     approval = requested(shared, host, what=era, n=1)
     assert requested(shared, host, n=1, what=era) == approval
-    assert next(item for item in shared.json("approvals", "list") if item["id"] == approval)["arguments"] == {"what": era, "n": 1}
+    assert next(item for item in shared.json("approvals", "list") if item["id"] == approval)["arguments"] == {
+        "what": era,
+        "n": 1,
+    }
     shared.run("approvals", "approve", approval, "--note", "fine")
     assert requested(shared, host, what=era, n=2) != approval
     assert requested(shared, shared.host("boss", era), what=era, n=1) != approval
@@ -100,7 +103,9 @@ def test_a_call_of_several_rounds_is_approved_once_and_no_round_can_be_replayed(
 @pytest.mark.parametrize("action", ["accept", "decline"])
 def test_a_caller_confirms_where_the_persona_says_so(shared, era, action):
     asked = []
-    host = shared.host("trusted", era, capabilities=FORMS, answer=lambda _, params: asked.append(params) or {"action": action})
+    host = shared.host(
+        "trusted", era, capabilities=FORMS, answer=lambda _, params: asked.append(params) or {"action": action}
+    )
     result = host.call("p__destroy", what=f"{era} {action}")
     assert ("isError" not in result) == runs(shared, what=f"{era} {action}") == (action == "accept")
     assert [f"{era} {action}" in question["message"] for question in asked] == [True]

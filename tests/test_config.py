@@ -131,13 +131,26 @@ def test_call_from_the_command_line(wicket):
 def test_which_values_are_secrets(tmp_path):
     hidden = ["/Zx81kQp0aLm/Vb72RtYc3Nw", "tok3nAsUserName0123456789", "sk-in-a-header", "/from-a-file"]
     (tmp_path / "token").write_text(hidden[3])
-    env = {"API_TOKEN": hidden[0], "REPO": f"https://{hidden[1]}@example.com/r.git", "F": "${file:token}", "SORT_KEY": "created_at", "KEY_FILE": "/etc/app/key.pem"}
-    loaded(tmp_path, json.dumps({"servers": {"a": {"command": "x", "env": env, "args": ["--header", f"Authorization: Bearer {hidden[2]}"]}}}))
+    env = {
+        "API_TOKEN": hidden[0],
+        "REPO": f"https://{hidden[1]}@example.com/r.git",
+        "F": "${file:token}",
+        "SORT_KEY": "created_at",
+        "KEY_FILE": "/etc/app/key.pem",
+    }
+    loaded(
+        tmp_path,
+        json.dumps(
+            {"servers": {"a": {"command": "x", "env": env, "args": ["--header", f"Authorization: Bearer {hidden[2]}"]}}}
+        ),
+    )
     assert set(load(tmp_path / "wicket.yaml").secrets.values) == set(hidden)
 
 
 def test_adding_a_key_changes_nothing_else(wicket):
-    text = "servers:\n  a:\n    command: x\n    env: {TEL: +4912, B: True, D: 2027-13-45, F: 1.100}\npersonas:\n  r: {}\n"
+    text = (
+        "servers:\n  a:\n    command: x\n    env: {TEL: +4912, B: True, D: 2027-13-45, F: 1.100}\npersonas:\n  r: {}\n"
+    )
     wicket.path.write_text(text)
     wicket.run("key", "1234")
     wicket.run("key", "1234", "--replace")

@@ -26,7 +26,12 @@ def shared(module_wicket):
     typed = module_wicket.puppet("typed")
     typed.change_tool("reply", outputSchema=STRICT)
     servers = {
-        "p": {**puppet.entry, "env": {"API_TOKEN": SECRET}, "tools": {"big": {"max_result": "1KiB"}}, "audit_args": ["text"]},
+        "p": {
+            **puppet.entry,
+            "env": {"API_TOKEN": SECRET},
+            "tools": {"big": {"max_result": "1KiB"}},
+            "audit_args": ["text"],
+        },
         "typed": typed,
     }
     return module_wicket.serve(servers)
@@ -38,7 +43,9 @@ def test_a_block_ends_calls_in_flight_and_refuses_new_ones(shared, kind, name):
     running = host.begin("p__hang_write")
     eventually(lambda: len(shared.server.calls("hang_write")) > earlier)
     shared.run("block", kind, name, "--reason", "incident")
-    assert f"The {kind} {name} is blocked" in text_of(running.result()) and "Outcome unknown" in text_of(running.result())
+    assert f"The {kind} {name} is blocked" in text_of(running.result()) and "Outcome unknown" in text_of(
+        running.result()
+    )
     assert "is blocked" in host.refusal("p__hang_write")
     assert "is blocked" in shared.host("writer", path="/mcp/p").refusal("hang_write")
     assert shared.records()[-1]["rule"] == f"block.{kind}"
@@ -47,7 +54,9 @@ def test_a_block_ends_calls_in_flight_and_refuses_new_ones(shared, kind, name):
     assert [(block["kind"], block["reason"]) for block in shared.json("block")] == [(kind, "incident")]
     assert shared.http("DELETE", f"/api/blocks/{kind}/{name}").status_code == 200
     host.text("p__echo")
-    assert shared.records("block", name=name, reason="incident") and shared.records("unblock", name=name, caller="admin")
+    assert shared.records("block", name=name, reason="incident") and shared.records(
+        "unblock", name=name, caller="admin"
+    )
 
 
 def test_blocking_needs_the_role_and_a_real_name_and_outlasts_a_restart(wicket):
@@ -73,7 +82,10 @@ def test_the_migrations_make_the_tables_that_the_code_uses():
     with sqlalchemy.create_engine("sqlite://").begin() as connection:
         migrate(connection, control.SCHEMA)
         context = MigrationContext.configure(connection, opts={"version_table": control.SCHEMA.versions.name})
-        assert (context.get_current_revision(), compare_metadata(context, control.SCHEMA.tables)) == (control.SCHEMA.revision, [])
+        assert (context.get_current_revision(), compare_metadata(context, control.SCHEMA.tables)) == (
+            control.SCHEMA.revision,
+            [],
+        )
 
 
 def test_rates_and_concurrency_by_caller_persona_tool_and_server(wicket):
@@ -83,7 +95,11 @@ def test_rates_and_concurrency_by_caller_persona_tool_and_server(wicket):
         "slow": {**puppet.entry, "rate_limit": "2/hour"},
     }
     personas = {"each": {"rate_limit": "2/hour"}, "team": {"together": {"rate_limit": "3/hour"}}}
-    callers = {"each2": {"persona": "each"}, "vip": {"persona": "each", "rate_limit": "4/hour"}, "team2": {"persona": "team"}}
+    callers = {
+        "each2": {"persona": "each"},
+        "vip": {"persona": "each", "rate_limit": "4/hour"},
+        "team2": {"persona": "team"},
+    }
     wicket.serve(servers, personas=personas, callers=callers)
 
     def let_through(caller, name="p__echo", **arguments):
@@ -93,7 +109,10 @@ def test_rates_and_concurrency_by_caller_persona_tool_and_server(wicket):
     assert [let_through(caller) for caller in ("each", "each2", "vip", "team", "team2")] == [2, 2, 4, 3, 0]
     assert [let_through(caller, "p__big", size=1) for caller in ("admin", "other")] == [1, 0]
     assert 1700 < int(re.search(r"Retry in (\d+) s", wicket.host("each").refusal("p__echo"))[1]) <= 1800
-    assert (wicket.records()[-1]["outcome"], wicket.records()[-1]["rule"]) == ("rate_limited", "personas.each.rate_limit")
+    assert (wicket.records()[-1]["outcome"], wicket.records()[-1]["rule"]) == (
+        "rate_limited",
+        "personas.each.rate_limit",
+    )
 
     asking = wicket.host(capabilities={"elicitation": {}}, answer=lambda *_: ACCEPTED)
     asking.text("slow__ask", method="elicitation/create", params=FORM, times=3)
@@ -115,11 +134,18 @@ def test_a_secret_in_a_servers_environment_does_not_reach_the_host(wicket):
 @pytest.mark.parametrize("era", ERAS)
 def test_everything_that_goes_to_a_host_is_sanitised(shared, era):
     asked, dirty = [], f"a\n{TOKEN} {SECRET} \U000e0041\U000e0042"
-    host = shared.host(revision=era, capabilities={"elicitation": {}}, answer=lambda _, params: asked.append(params) or ACCEPTED)
+    host = shared.host(
+        revision=era, capabilities={"elicitation": {}}, answer=lambda _, params: asked.append(params) or ACCEPTED
+    )
     meta = {META + "logLevel": "info"} if era != SESSION else {}
     seen = [
-        host.call("p__reply", raw=json.dumps({"content": [{"type": "text", "text": dirty}], "structuredContent": {"a": [dirty]}})),
-        host.error("tools/call", {"name": "p__fail", "arguments": {"error": {"code": 1, "message": dirty, "data": dirty}}}),
+        host.call(
+            "p__reply",
+            raw=json.dumps({"content": [{"type": "text", "text": dirty}], "structuredContent": {"a": [dirty]}}),
+        ),
+        host.error(
+            "tools/call", {"name": "p__fail", "arguments": {"error": {"code": 1, "message": dirty, "data": dirty}}}
+        ),
         host.result("prompts/get", {"name": "p__greet", "arguments": {"who": TOKEN}}),
         host.result("resources/read", {"uri": f"wicket.p+note://a/{TOKEN}"}),
         host.result("resources/list"),
@@ -188,7 +214,10 @@ def test_hooks_and_webhooks(wicket):
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/guards.md").read_text(), re.DOTALL)[1]
     (wicket.folder / "tickets_hook.py").write_text(example)
     puppet, log, webhook = wicket.puppet(), wicket.folder / "hooks.log", wicket.receiver()
-    hooks = [{"use": "mine:Meddler", "options": {"log": str(log)}}, {"use": "tickets_hook:RequireTicket", "options": {"project": "OPS"}}]
+    hooks = [
+        {"use": "mine:Meddler", "options": {"log": str(log)}},
+        {"use": "tickets_hook:RequireTicket", "options": {"project": "OPS"}},
+    ]
     server = {**puppet.entry, "rules": [{"when": "has(args.forbidden)", "then": "deny"}]}
     host = wicket.serve({"p": server}, hooks=hooks, webhooks=[{"url": webhook.url}]).host()
 

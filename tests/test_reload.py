@@ -74,7 +74,12 @@ def test_a_changed_server_finishes_its_calls_and_keeps_its_subscribers(wicket):
         assert host.call("p__echo")["structuredContent"]["headers"]["X-New"] == "1"
         host.text("p__release")
         assert text_of(running.result()) == "released"
-        eventually(lambda: any("X-New" in seen["headers"] and "note://a" in json.dumps(seen) for seen in puppet.seen("subscriptions/listen")))
+        eventually(
+            lambda: any(
+                "X-New" in seen["headers"] and "note://a" in json.dumps(seen)
+                for seen in puppet.seen("subscriptions/listen")
+            )
+        )
         host.text("p__announce", method="notifications/resources/updated", params={"uri": "note://a"})
         assert next(events)["params"]["uri"] == "wicket.p+note://a"
 
@@ -115,7 +120,11 @@ def test_fifty_reloads_under_load_fail_no_call(wicket):
             count += bool(host.text(name))
         return count
 
-    load = [host.pool.submit(keep_calling, f"{server}__{name}") for server in ("steady", "changing") for name in ("echo", "echo_write")]
+    load = [
+        host.pool.submit(keep_calling, f"{server}__{name}")
+        for server in ("steady", "changing")
+        for name in ("echo", "echo_write")
+    ]
     try:
         for number in range(50):
             wicket.config["servers"]["changing"]["env"] = {"ROUND": str(number // 2)}

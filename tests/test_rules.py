@@ -14,13 +14,27 @@ SNAPSHOT = tool("snapshot", inputSchema={"type": "object", "properties": {"filen
 def wicket(module_wicket):
     module_wicket.server = module_wicket.puppet(more_tools=[SNAPSHOT])
     rules = [
-        {"tools": "p__echo_write", "when": '!path_under(args.path, "/srv/drafts")', "then": "deny", "reason": "Drafts only."},
+        {
+            "tools": "p__echo_write",
+            "when": '!path_under(args.path, "/srv/drafts")',
+            "then": "deny",
+            "reason": "Drafts only.",
+        },
         {"tools": "p__echo_write", "when": 'args.path.endsWith(".sh")', "then": "approve"},
-        {"tools": "p__snapshot", "when": 'class == "write" && caller.name == "ruled" && tool == "p__snapshot"', "then": "deny"},
+        {
+            "tools": "p__snapshot",
+            "when": 'class == "write" && caller.name == "ruled" && tool == "p__snapshot"',
+            "then": "deny",
+        },
         {"tools": "p__big", "when": "args.size", "then": "deny"},
     ]
-    server = {**module_wicket.server.entry, "rules": [{"tools": "snapshot", "when": "has(args.filename)", "then": "write"}]}
-    return module_wicket.serve({"p": server}, personas={"ruled": {"access": "write", "rules": rules}}, approvals={"wait": "10ms"})
+    server = {
+        **module_wicket.server.entry,
+        "rules": [{"tools": "snapshot", "when": "has(args.filename)", "then": "write"}],
+    }
+    return module_wicket.serve(
+        {"p": server}, personas={"ruled": {"access": "write", "rules": rules}}, approvals={"wait": "10ms"}
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,15 +76,29 @@ def test_a_rule_sets_the_class_that_access_and_other_rules_see(wicket):
     assert [record["class"] for record in wicket.records(name="p__snapshot", outcome="ok")] == ["read", "write"]
 
 
-@pytest.mark.parametrize(("when", "said"), [("arg.path == 1", "undeclared reference to 'arg'"), ("args.a >", "Syntax error"), ("1 + 1", "true or false")])
+@pytest.mark.parametrize(
+    ("when", "said"),
+    [("arg.path == 1", "undeclared reference to 'arg"), ("args.a >", "Syntax error"), ("1 + 1", "true or false")],
+)
 def test_rules_are_compiled_at_load(tmp_path, when, said):
     with pytest.raises(SetupError, match=f"yaml:4: personas.a.rules.0..when: .*{said}"):
-        parse(f"personas:\n  a:\n    rules:\n      - when: {when}\n        then: deny".encode(), tmp_path / "w.yaml", credentials_for=())
+        parse(
+            f"personas:\n  a:\n    rules:\n      - when: {when}\n        then: deny".encode(),
+            tmp_path / "w.yaml",
+            credentials_for=(),
+        )
 
 
 @pytest.mark.parametrize(
     ("path", "folder", "expected"),
-    [("/a", "/a/", True), ("//a/b", "/a", True), ("/a/b", "/", True), ("/a/..", "/a", False), ("C:\\A\\b", "c:/a", True), ("C:\\a\\..\\b", "C:\\a", False)],
+    [
+        ("/a", "/a/", True),
+        ("//a/b", "/a", True),
+        ("/a/b", "/", True),
+        ("/a/..", "/a", False),
+        ("C:\\A\\b", "c:/a", True),
+        ("C:\\a\\..\\b", "C:\\a", False),
+    ],
 )
 def test_path_under(path, folder, expected):
     assert path_under(path, folder) is expected

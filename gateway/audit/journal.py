@@ -106,7 +106,7 @@ class Journal:
         except OSError as error:
             raise self._failed(error) from None
 
-    def event(self, kind: str, **details: Any) -> None:
+    def event(self, kind: str, /, **details: Any) -> None:
         """Records something that happened whether or not it can be recorded."""
         with suppress(JournalUnavailable):
             self.record(kind.encode(), fields(details))

@@ -71,5 +71,13 @@ def _entries(config: Config, server: str, offer: Offer) -> Iterator[Entry]:
             tool_class = class_of(definition, config.servers[server].classify) if kind == "tools" else "read"
             caps = [tool.max_result for tool in config.servers[server].settings_for(name) if tool.max_result]
             yield Entry(
-                kind, server, name, qualified(prefix, name), exposed[name], unprefixed[name], tool_class, definition, min(caps, default=None)
+                kind,
+                server,
+                name,
+                qualified(prefix, name),
+                exposed[name],
+                unprefixed[name],
+                tool_class,
+                definition,
+                min(caps, default=None),
             )

@@ -51,7 +51,9 @@ def _edit_offer(offer: Offer, needles: tuple[str, ...], edit: Callable[[str], st
 def _edit(value: Any, edit: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {
-            key: item if (key in _STRUCTURAL and isinstance(item, str)) or (key == "required" and isinstance(item, list)) else _edit(item, edit)
+            key: item
+            if (key in _STRUCTURAL and isinstance(item, str)) or (key == "required" and isinstance(item, list))
+            else _edit(item, edit)
             for key, item in value.items()
         }
     if isinstance(value, list):

@@ -69,7 +69,9 @@ def read_arguments(words: Sequence[str], entry: Entry | None) -> Raw:
             raise SetupError(f"{word!r} is not an argument. Write NAME=VALUE, or give one JSON object.")
         arguments[name] = value
         schema = dig(entry and entry.definition, "inputSchema")
-        if not (declared := dig(schema, "properties", name)) or ArgumentCheck({"$defs": dig(schema, "$defs") or {}, "allOf": [declared]}).objection(value):
+        if not (declared := dig(schema, "properties", name)) or ArgumentCheck(
+            {"$defs": dig(schema, "$defs") or {}, "allOf": [declared]}
+        ).objection(value):
             with suppress(msgspec.DecodeError):
                 arguments[name] = decode_exactly(value)
     return Raw(encode(arguments))

@@ -47,7 +47,12 @@ def with_controls(path: Path, act: Callable[["Controls", str], Awaitable[T]], *,
             except SetupError as error:
                 say(f"warning: {error}")
             database = stack.enter_context(closing(open_control(state)))
-            return await act(Controls(database, journal, lambda: Policy(config, Catalog(config, read_lock(setup.lock_path).servers))), actor)
+            return await act(
+                Controls(
+                    database, journal, lambda: Policy(config, Catalog(config, read_lock(setup.lock_path).servers))
+                ),
+                actor,
+            )
 
     return run(work())
 
@@ -110,15 +115,21 @@ def list_approvals(path: Path, settled_too: bool, as_json: bool) -> None:
 
     from gateway.audit.times import shown_time
 
-    requests = with_controls(path, lambda controls, _: controls.approvals(waiting_only=not settled_too), is_audited=False)
+    requests = with_controls(
+        path, lambda controls, _: controls.approvals(waiting_only=not settled_too), is_audited=False
+    )
     if as_json:
         return print_json([{**request, "arguments": Raw(request["arguments"])} for request in requests])
     for request in requests:
         click.echo(printable("{id}  {state}  {caller} ({persona}) calls {tool} [{tool_class}]".format_map(request)))
-        click.echo(f"  asked at {shown_time(request['created'])} UTC" + printable(f": {request['reason']}" if request["reason"] else ""))
+        click.echo(
+            f"  asked at {shown_time(request['created'])} UTC"
+            + printable(f": {request['reason']}" if request["reason"] else "")
+        )
         click.echo(printable(f"  {request['arguments']}"))
     for grant in with_controls(path, lambda controls, _: controls.grants(), is_audited=False):
-        click.echo(printable(f"{grant['approval']}  grant  {grant['caller']} may call {grant['tool']} until {shown_time(grant['expires'])} UTC"))
+        line = "{approval}  grant  {caller} may call {tool}".format_map(grant)
+        click.echo(printable(f"{line} until {shown_time(grant['expires'])} UTC"))
     return None if requests else say("No call is waiting.")
 
 
@@ -126,7 +137,9 @@ def list_approvals(path: Path, settled_too: bool, as_json: bool) -> None:
 @click.argument("approval", metavar="ID")
 @config_option
 @click.option("--note", help="For the audit journal.")
-@click.option("--for", "duration", metavar="DURATION", help="Also let this caller use this tool for so long, such as 30m.")
+@click.option(
+    "--for", "duration", metavar="DURATION", help="Also let this caller use this tool for so long, such as 30m."
+)
 def approve(approval: str, path: Path, note: str | None, duration: str | None) -> None:
     """Let one call run, once."""
     from gateway.config.units import parse_duration
@@ -145,7 +158,8 @@ def approve(approval: str, path: Path, note: str | None, duration: str | None) -
 @click.option("--note", help="The caller is told this.")
 def deny(approval: str, path: Path, note: str | None) -> None:
     """Refuse a waiting call, or end the grant that it led to."""
-    say(f"The request {approval} is {with_controls(path, lambda controls, by: controls.deny(approval, by, note))['outcome']}.")
+    done = with_controls(path, lambda controls, by: controls.deny(approval, by, note))
+    say(f"The request {approval} is {done['outcome']}.")
 
 
 COMMANDS = (block, unblock, approvals)

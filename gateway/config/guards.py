@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from gateway.config.expressions import compile_condition
-
 from gateway.config.section import Section, ToolClass, written
 from gateway.config.units import AnyCase, Duration, HttpUrl, Listed, Rate, Strings
 

@@ -89,7 +89,16 @@ def parse(content: bytes, path: Path, *, credentials_for: tuple[str, ...]) -> Se
             unset = tuple(
                 problem for problem in expander.problems if _is_needed(problem.location, data, _EVERY_SECTION)
             )
-            return Setup(config, path, digest, find_secrets(config, expander.filled), document, unset, tuple(expander.files), credentials_for)
+            return Setup(
+                config,
+                path,
+                digest,
+                find_secrets(config, expander.filled),
+                document,
+                unset,
+                tuple(expander.files),
+                credentials_for,
+            )
     problems = problems or [Problem((), "the file holds no settings. See `wicket init`.")]
     problems.sort(key=lambda problem: problem.line or document.line_of(problem.location))
     raise SetupError("\n".join(_describe(problem, path, document) for problem in problems))

@@ -88,7 +88,9 @@ def _secret_parts(name: str, value: str) -> Iterator[str]:
 
 def _is_a_path(value: str) -> bool:
     """One base64 token in 64 starts with a slash."""
-    return bool(_PATH.fullmatch(value)) and ("." in value or value.islower() or os.path.exists(os.path.dirname(value).rstrip("/")))
+    return bool(_PATH.fullmatch(value)) and (
+        "." in value or value.islower() or os.path.exists(os.path.dirname(value).rstrip("/"))
+    )
 
 
 def _names_a_secret(name: str, value: str) -> bool:

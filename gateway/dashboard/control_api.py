@@ -34,16 +34,34 @@ class Approval(Verdict, forbid_unknown_fields=True):
 class ControlApi:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self.controls = Controls(pipeline.decisions.database, pipeline.recorder.journal, lambda: pipeline.in_force.policy)
+        self.controls = Controls(
+            pipeline.decisions.database, pipeline.recorder.journal, lambda: pipeline.in_force.policy
+        )
 
     def operations(self) -> list[Operation]:
         return [
             Operation("GET", "/api/blocks", ("auditor", "approver"), "What is blocked", self.blocks),
             Operation("POST", "/api/blocks", ("approver",), "Block a caller, server or tool", self.block, Target),
             Operation("DELETE", "/api/blocks/{kind}/{name:path}", ("approver",), "Unblock it", self.unblock, Target),
-            Operation("GET", "/api/approvals", ("auditor", "approver"), "Waiting calls, or all recent ones", self.approvals, Which),
-            Operation("POST", "/api/approvals/{id}/approve", ("approver",), "Approve one call, or with `for`, grant its tool for a time", self.approve, Approval),
-            Operation("POST", "/api/approvals/{id}/deny", ("approver",), "Deny a call, or end its grant", self.deny, Verdict),
+            Operation(
+                "GET",
+                "/api/approvals",
+                ("auditor", "approver"),
+                "Waiting calls, or all recent ones",
+                self.approvals,
+                Which,
+            ),
+            Operation(
+                "POST",
+                "/api/approvals/{id}/approve",
+                ("approver",),
+                "Approve one call, or with `for`, grant its tool for a time",
+                self.approve,
+                Approval,
+            ),
+            Operation(
+                "POST", "/api/approvals/{id}/deny", ("approver",), "Deny a call, or end its grant", self.deny, Verdict
+            ),
             Operation("GET", "/api/grants", ("auditor", "approver"), "Grants in force", self.grants),
         ]
 

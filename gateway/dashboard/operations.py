@@ -40,7 +40,11 @@ class Operation:
         async def serve(request: Request) -> Response:
             caller = await admit(request, self.roles)
             try:
-                given = msgspec.json.decode(await read_body(request) or b"{}", type=dict) if self.method == "POST" else request.query_params
+                given = (
+                    msgspec.json.decode(await read_body(request) or b"{}", type=dict)
+                    if self.method == "POST"
+                    else request.query_params
+                )
                 inputs = msgspec.convert({**given, **request.path_params}, self.inputs, strict=False)
             except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
                 raise HttpRefusal(400, f"{error}. /api/openapi.json describes what this takes.") from None
@@ -84,10 +88,17 @@ def _described(operation: Operation, in_path: list[str]) -> dict[str, Any]:
             for name, field in fields.items()
             if name in in_path or operation.method != "POST"
         ],
-        "responses": {"200": {"description": operation.summary}, "default": {"description": "An object whose `error` says why not."}},
+        "responses": {
+            "200": {"description": operation.summary},
+            "default": {"description": "An object whose `error` says why not."},
+        },
     }
     if operation.method == "POST":
         properties = {name: field for name, field in fields.items() if name not in in_path}
-        body = {"type": "object", "properties": properties, "required": [name for name in required if name in properties]}
+        body = {
+            "type": "object",
+            "properties": properties,
+            "required": [name for name in required if name in properties],
+        }
         described["requestBody"] = {"content": {"application/json": {"schema": body}}}
     return described

@@ -9,13 +9,13 @@ from gateway.config.people import Role
 from gateway.config.problems import NotFound, SetupError
 from gateway.dashboard.control_api import ControlApi
 from gateway.dashboard.operations import Operation, openapi
-from gateway.pipeline.guards import blocked_text
-from gateway.ports import Caller
-from gateway.store.database import StoreUnavailable
 from gateway.hosts.http import HttpRefusal
 from gateway.hosts.sign_in import SignIn
+from gateway.pipeline.guards import blocked_text
 from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.status import status_of
+from gateway.ports import Caller
+from gateway.store.database import StoreUnavailable
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -44,7 +44,10 @@ def build_site(pipeline: Pipeline, sign_in: SignIn) -> Starlette:
         if isinstance(error, HttpRefusal):
             headers = {name.decode(): value.decode() for name, value in error.headers}
             return JSONResponse({"error": str(error.error)}, error.status, headers)
-        return JSONResponse({"error": str(error)}, {NotFound: 404, StoreUnavailable: 503}.get(type(error), 400))
+        return JSONResponse(
+            {"error": str(error)},
+            404 if isinstance(error, NotFound) else 503 if isinstance(error, StoreUnavailable) else 400,
+        )
 
     operations = [
         Operation("GET", "/api/openapi.json", (), "This description", description),

@@ -75,6 +75,7 @@ class Front:
             session.end_streams()
         for duplex, stream in self._sse.open.values():
             if current(duplex.caller) is None:
+                stream.is_gone = True
                 stream.stop_watching()
 
     def _require_server(self, caller: Caller, server: str) -> None:

@@ -33,7 +33,9 @@ class Approving:
         self._watch = watch
         self._events = events
 
-    async def obtain(self, context: Context, entry: Entry, raw_arguments: object, reason: str | None) -> Unanswered | None:
+    async def obtain(
+        self, context: Context, entry: Entry, raw_arguments: object, reason: str | None
+    ) -> Unanswered | None:
         """None once the call may go on; or the question that its host must come back with an answer to."""
         host, fields = context.host, context.record.fields
         arguments = decode_exactly(encode(raw_arguments)) or {}
@@ -57,7 +59,9 @@ class Approving:
                 consent = await self._from_approver(context, entry, binding, encode(arguments).decode(), reason)
         except SetupError as error:
             log.error("%s", error)
-            raise Refusal("unavailable", "This call needs approval, and approvals cannot be stored now. It did not run.") from None
+            raise Refusal(
+                "unavailable", "This call needs approval, and approvals cannot be stored now. It did not run."
+            ) from None
         context.consent, fields.approval, fields.approver = consent, consent.approval, consent.approver
         return None
 
@@ -69,7 +73,9 @@ class Approving:
         assert state
         if consent.approval == "confirmed" and not may_confirm:
             raise invalid_state()
-        if not await database.off_loop(lambda: database.write(use_ticket, f"{state.call}/{state.round}", state.expires)):
+        if not await database.off_loop(
+            lambda: database.write(use_ticket, f"{state.call}/{state.round}", state.expires)
+        ):
             raise invalid_state()
         if consent.approver is None:
             _require_yes(dig(context.answers, _CONFIRMATION))
@@ -77,7 +83,9 @@ class Approving:
             context.state = context.answers = None
         return Consent(consent.binding, consent.approval, consent.approver or context.host.caller.name)
 
-    async def _from_approver(self, context: Context, entry: Entry, binding: str, arguments: str, reason: str | None) -> Consent:
+    async def _from_approver(
+        self, context: Context, entry: Entry, binding: str, arguments: str, reason: str | None
+    ) -> Consent:
         from gateway.store.approvals import MAX_WAITING_PER_CALLER, claim
 
         fields, settings, database = context.record.fields, context.policy.config.approvals, self._watch.database
@@ -99,7 +107,9 @@ class Approving:
                 self._events.approval_requested(standing.id, fields.call, fields.caller, entry.exposed, reason)
             if not await self._watch.settles(standing.id, deadline - monotonic()):
                 why = f" ({reason.rstrip('.')})" if reason else ""
-                problem = f"This call needs a person's approval{why}, and has not run. It waits as request {standing.id}."
+                problem = (
+                    f"This call needs a person's approval{why}, and has not run. It waits as request {standing.id}."
+                )
                 raise Refusal("awaiting_approval", f"{problem} Repeat it later, with exactly the same arguments.")
 
 

@@ -6,9 +6,8 @@ import msgspec
 
 from gateway.catalog.entries import Entry
 from gateway.hooks import ToolCall
-from gateway.pipeline.seals import Consent, RoundState
-from gateway.sanitising.sanitiser import Sanitiser
 from gateway.pipeline.record import CallRecord
+from gateway.pipeline.seals import Consent, RoundState
 from gateway.policy.decision import Policy
 from gateway.policy.view import View
 from gateway.ports import Channel, Host
@@ -16,6 +15,7 @@ from gateway.protocol.errors import INVALID_PARAMS, RpcError
 from gateway.protocol.from_host import Request
 from gateway.protocol.rawjson import Object, members
 from gateway.protocol.revisions import PER_LEG_META
+from gateway.sanitising.sanitiser import Sanitiser
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Final
 
-from gateway.audit.journal import Journal, JournalUnavailable
+from gateway.audit.journal import Journal
 from gateway.config.problems import NotFound, SetupError, choose_from
 from gateway.policy.decision import Policy
 from gateway.store import approvals, blocks
@@ -30,10 +30,14 @@ class Controls:
         self._require_journal()
         if not await self._write(blocks.remove_block, kind, name):
             names = [block["name"] for block in await self.blocks() if block["kind"] == kind]
-            raise NotFound(f"The {kind} {name[:200]!r} is not blocked. {choose_from(name, names) if names else ''}".strip())
+            raise NotFound(
+                f"The {kind} {name[:200]!r} is not blocked. {choose_from(name, names) if names else ''}".strip()
+            )
         return self._record("unblock", by, kind=kind, name=name)
 
-    async def approve(self, approval: str, by: str, note: str | None = None, grant: float | None = None) -> dict[str, Any]:
+    async def approve(
+        self, approval: str, by: str, note: str | None = None, grant: float | None = None
+    ) -> dict[str, Any]:
         """`grant` is how many seconds the caller may go on calling that tool, with any arguments."""
         self._require_journal()
         return await self._settle(approval, "approved", by, note, grant)
@@ -48,15 +52,24 @@ class Controls:
         return await self._database.off_loop(lambda: self._database.read(blocks.all_blocks))
 
     async def approvals(self, *, waiting_only: bool) -> list[dict[str, Any]]:
-        return await self._database.off_loop(lambda: self._database.read(approvals.list_approvals, waiting_only=waiting_only))
+        return await self._database.off_loop(
+            lambda: self._database.read(approvals.list_approvals, waiting_only=waiting_only)
+        )
 
     async def grants(self) -> list[dict[str, Any]]:
         return await self._database.off_loop(lambda: self._database.read(approvals.list_grants))
 
-    async def _settle(self, approval: str, state: str, by: str, note: str | None, grant: float | None) -> dict[str, Any]:
+    async def _settle(
+        self, approval: str, state: str, by: str, note: str | None, grant: float | None
+    ) -> dict[str, Any]:
         note, lifetime = note and note[:_MAX_TEXT], self._policy().config.approvals.expires
         settled = await self._write(approvals.settle, approval, state, by, note, lifetime, grant)
-        about = {"approval": approval, "for_caller": settled["caller"], "name": settled["tool"], "server": settled["server"]}
+        about = {
+            "approval": approval,
+            "for_caller": settled["caller"],
+            "name": settled["tool"],
+            "server": settled["server"],
+        }
         return self._record("approval_decided", by, **about, outcome=state, note=note, grant_seconds=grant)
 
     def _proper_name(self, kind: str, name: str) -> str:
@@ -69,10 +82,16 @@ class Controls:
         elif kind == "server":
             known = list(config.servers)
         elif kind == "tool":
-            tools = [entry for entries in policy.catalog.by_server.values() for entry in entries if entry.kind == "tools"]
+            tools = [
+                entry for entries in policy.catalog.by_server.values() for entry in entries if entry.kind == "tools"
+            ]
             name = next((entry.exposed for entry in tools if name in entry.spellings), name)
             known = [entry.exposed for entry in tools]
-            known += [name for server in config.servers if config.servers[server].on_drift == "accept" and name.startswith(config.prefix_of(server))]
+            known += [
+                name
+                for server in config.servers
+                if config.servers[server].on_drift == "accept" and name.startswith(config.prefix_of(server))
+            ]
         else:
             raise SetupError(f"Only these can be blocked: {', '.join(KINDS)}.")
         if name not in known:
@@ -84,7 +103,9 @@ class Controls:
 
     def _require_journal(self) -> None:
         if self._journal is None or self._journal.failure:
-            raise StoreUnavailable("The audit journal cannot be written, so nothing can be let through. Free some space.")
+            raise StoreUnavailable(
+                "The audit journal cannot be written, so nothing can be let through. Free some space."
+            )
 
     def _record(self, event: str, by: str, **details: Any) -> dict[str, Any]:
         details = {name: value for name, value in details.items() if value is not None}

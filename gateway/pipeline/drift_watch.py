@@ -1,18 +1,16 @@
 """Comparing each connection's offer with the lock: what may be used, what is reported, what is followed live."""
 
-import logging
 from collections.abc import Callable, Container, Mapping
 
 import msgspec
 
-from gateway.pipeline.events import Events
 from gateway.catalog.drift import Change, compare, version_objection
+from gateway.pipeline.events import Events
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.ports import Verdict
 from gateway.protocol.offer import KINDS, Offer
 from gateway.protocol.revisions import STATELESS
 from gateway.upstreams.slot import Slot, SlotKey
-
 
 _MAX_REPORTED = 100
 _LIST_OF = {"tools": "tools", "prompts": "prompts", "templates": "resources"}
@@ -46,7 +44,9 @@ class DriftWatch:
         if locked is None:
             return Verdict("it is no longer configured")
         offer = self._in_force.portable.for_lock(offer)
-        return _verdict(version_objection(slot.upstream.settings, locked.version, offer.version), list(compare(locked, offer)))
+        return _verdict(
+            version_objection(slot.upstream.settings, locked.version, offer.version), list(compare(locked, offer))
+        )
 
     def forget_closed(self, slots: Mapping[SlotKey, Slot]) -> None:
         self._seen = {

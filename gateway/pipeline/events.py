@@ -20,10 +20,14 @@ class Events:
         settings = setup.config.servers[server]
         is_accepted = settings.on_drift == "accept"
         self._journal.event("drift", server=server, changes=changes, accepted=is_accepted)
-        step = "followed, as on_drift is accept" if is_accepted else f"review it with `{setup.command('lock')} {server}`"
+        step = (
+            "followed, as on_drift is accept" if is_accepted else f"review it with `{setup.command('lock')} {server}`"
+        )
         text = f"{server} differs from the lock: {'; '.join(changes[:10])}; {step}"
         log.warning("%s", text)
-        self.webhooks.send(setup.config.webhooks, "drift", text, {"server": server, "owner": settings.owner, "changes": changes})
+        self.webhooks.send(
+            setup.config.webhooks, "drift", text, {"server": server, "owner": settings.owner, "changes": changes}
+        )
         self._in_force.hooks.tell("drift", server, changes)
 
     def health_changed(self, event: str, server: str, caller: str | None, cause: str) -> None:

@@ -9,13 +9,12 @@ from gateway.pipeline.context import Context
 from gateway.pipeline.conversation import Conversation, Unanswered
 from gateway.pipeline.known_uris import KnownUris
 from gateway.pipeline.parking import Parking
-from gateway.pipeline.refusal import Refusal
 from gateway.pipeline.relay import Relay
 from gateway.pipeline.rounds import Rounds
-from gateway.pipeline.seals import RoundState, Seals
+from gateway.pipeline.seals import Seals
 from gateway.pipeline.task_ids import expose_related_task, expose_task_id
 from gateway.pipeline.way_back import WayBack
-from gateway.protocol.rawjson import Object, dig, members, value_of
+from gateway.protocol.rawjson import Object, members, value_of
 from gateway.upstreams.pool import Pool, key_for
 
 # How long a task keeps its server's process from being stopped as idle, if it names no shorter time.

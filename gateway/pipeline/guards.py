@@ -34,7 +34,9 @@ class Guards:
         self._watch = watch
         self._approving = approving
 
-    def pass_on(self, context: Context, server: str, params: Object, entry: Entry | None, decision: Decision | None = None) -> Awaitable[Object]:
+    def pass_on(
+        self, context: Context, server: str, params: Object, entry: Entry | None, decision: Decision | None = None
+    ) -> Awaitable[Object]:
         """`decision` is given for a tool call."""
         if "requestState" in params or "inputResponses" in params:
             self._rounds.resume(context, params)
@@ -55,7 +57,9 @@ class Guards:
             if (kind, name) in self._watch.blocked:
                 raise _refused(context, Decision("deny", ("block", kind), blocked_text(kind, str(name))), "blocked")
 
-    async def _pass_slowly(self, context: Context, server: str, params: Object, entry: Entry | None, decision: Decision | None) -> Object:
+    async def _pass_slowly(
+        self, context: Context, server: str, params: Object, entry: Entry | None, decision: Decision | None
+    ) -> Object:
         limits = list(limits_on(context.policy.config, context.host.caller.name, context.record.persona, server, entry))
         if denial := self.throttles.enter(limits, is_charged=context.is_charged):
             raise _refused(context, denial, "rate_limited")
@@ -76,7 +80,15 @@ class Guards:
 
     async def _run_hooks(self, context: Context, entry: Entry, params: Object, decision: Decision) -> Decision:
         fields, given = context.record.fields, encode(context.request.params.get("arguments") or {})
-        call = ToolCall(fields.call, fields.caller, fields.persona, entry.exposed, entry.server, fields.tool_class or "", decode(given))
+        call = ToolCall(
+            fields.call,
+            fields.caller,
+            fields.persona,
+            entry.exposed,
+            entry.server,
+            fields.tool_class or "",
+            decode(given),
+        )
         context.hooked = call
         if denial := await self._in_force.hooks.before(call):
             raise _refused(context, denial)
@@ -92,7 +104,11 @@ class Guards:
     def _enforce(self, context: Context, decision: Decision, arguments: Object | None) -> None:
         if decision.effect == "deny":
             raise _refused(context, decision, "invalid_arguments" if decision.location == ("schema",) else "denied")
-        if context.record.fields.tool_class != "read" and arguments and self._in_force.sanitiser.holds_marker(arguments):
+        if (
+            context.record.fields.tool_class != "read"
+            and arguments
+            and self._in_force.sanitiser.holds_marker(arguments)
+        ):
             raise _refused(context, _MASKED)
 
 

@@ -37,7 +37,9 @@ class Hooks:
                 return Decision("deny", ("hooks", index), f"Refused: {denial}")
             except Exception as error:
                 log.error("The hook %s failed, so call %s is denied: %r", type(hook).__name__, call.id, error)
-                return Decision("deny", ("hooks", index), "Refused: a check of the gateway's failed. Tell its operator.")
+                return Decision(
+                    "deny", ("hooks", index), "Refused: a check of the gateway's failed. Tell its operator."
+                )
         return None
 
     def tell(self, event: str, *details: Any) -> None:

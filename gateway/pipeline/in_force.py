@@ -8,12 +8,12 @@ from gateway.config.problems import SetupError
 from gateway.identity.keys import KeyRing
 from gateway.pipeline.hooking import Hooks
 from gateway.pipeline.throttles import has_limits
-from gateway.sanitising.sanitiser import Sanitiser
 from gateway.policy.decision import Policy
 from gateway.policy.review import lock_errors
 from gateway.policy.view import View
 from gateway.ports import Host
 from gateway.protocol.offer import Offer
+from gateway.sanitising.sanitiser import Sanitiser
 
 
 class PolicyInForce:

@@ -5,7 +5,6 @@ from collections.abc import Awaitable
 from gateway.catalog.entries import Entry
 from gateway.pipeline.context import Context
 from gateway.pipeline.guards import Guards
-from gateway.pipeline.refusal import Refusal
 from gateway.policy.decision import NOT_FOUND, Decision
 from gateway.protocol.errors import INVALID_PARAMS, RpcError
 from gateway.protocol.offer import LISTING, Kind
@@ -57,7 +56,9 @@ def resolve(context: Context, kind: Kind, name: str, arguments: Object | None) -
         record.about(name)
     else:
         is_call = kind == "tools" and arguments is not None
-        decision = policy.decide_call(caller, entry, arguments or {}) if is_call else policy.decide(caller.persona, entry)
+        decision = (
+            policy.decide_call(caller, entry, arguments or {}) if is_call else policy.decide(caller.persona, entry)
+        )
         audited = policy.config.servers[entry.server].audit_args
         record.about(entry.exposed, entry.server, entry.name)
         record.fields.tool_class = entry.tool_class

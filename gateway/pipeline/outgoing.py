@@ -2,9 +2,9 @@
 
 from gateway.catalog.entries import Entry
 from gateway.pipeline.context import Context
-from gateway.protocol.rawjson import Object, members, value_of
-from gateway.sanitising.size_cap import cap
+from gateway.protocol.rawjson import Object, value_of
 from gateway.sanitising.output_schema import fit_schema
+from gateway.sanitising.size_cap import cap
 
 
 def finish_result(context: Context, result: Object) -> None:

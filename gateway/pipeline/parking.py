@@ -100,7 +100,10 @@ class Parking:
         parked = self._take(handle)
         way_back = parked.way_back
         self._journal.event(
-            "call_abandoned", call=parked.fields.call, caller=way_back.host.caller.name, server=way_back.relay.upstream.name
+            "call_abandoned",
+            call=parked.fields.call,
+            caller=way_back.host.caller.name,
+            server=way_back.relay.upstream.name,
         )
         _give_up(parked.work)
 

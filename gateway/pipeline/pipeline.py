@@ -49,7 +49,9 @@ _UNRECORDED = "The audit journal cannot be written, so the call did not run. Try
 
 
 class Pipeline:
-    def __init__(self, in_force: PolicyInForce, upstreams: dict[str, Upstream], recorder: Recorder, state: StateDirectory) -> None:
+    def __init__(
+        self, in_force: PolicyInForce, upstreams: dict[str, Upstream], recorder: Recorder, state: StateDirectory
+    ) -> None:
         self.in_force = in_force
         self.recorder = recorder
         self.is_stopping = False
@@ -140,7 +142,9 @@ class Pipeline:
             if task and record not in self._interrupted and is_affected(record.fields):
                 is_unknown = record.has_intent and record.fields.tool_class not in (None, "read")
                 aftermath = f" {OUTCOME_UNKNOWN}" if is_unknown else ""
-                self._interrupted[record] = Refusal(outcome or ("unknown" if is_unknown else "cancelled"), why + aftermath)
+                self._interrupted[record] = Refusal(
+                    outcome or ("unknown" if is_unknown else "cancelled"), why + aftermath
+                )
                 task.cancel()
 
     def reconfigure(self, fresh: PolicyInForce, upstreams: dict[str, Upstream]) -> None:
@@ -160,7 +164,9 @@ class Pipeline:
         current = self.in_force.keys.current
         gone = {record.fields.call for record in self._running if current(record.host.caller) is None}
         if gone:
-            self.interrupt(lambda fields: fields.call in gone, "The credential of this call no longer holds.", "revoked")
+            self.interrupt(
+                lambda fields: fields.call in gone, "The credential of this call no longer holds.", "revoked"
+            )
         for listener in self.audience.listeners():
             caller = listener.host.caller
             listener.host.caller = current(caller) or replace(caller, persona="")
@@ -221,7 +227,9 @@ class Pipeline:
             self._finish(context, "denied" if fields.decision == "deny" else "error", error.code)
         return _answer(fields.method, error)
 
-    def _finish(self, context: Context, outcome: str, error_code: int | None = None, result: Object | None = None) -> bool:
+    def _finish(
+        self, context: Context, outcome: str, error_code: int | None = None, result: Object | None = None
+    ) -> bool:
         """False if something ran and its outcome could not be recorded."""
         record = context.record
         if context.hooked and outcome != "input_required":

@@ -6,14 +6,14 @@ from time import perf_counter
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from gateway.audit.journal import Journal
+from gateway.pipeline.in_force import PolicyInForce
 from gateway.policy.decision import Decision
 from gateway.ports import Host
 from gateway.protocol.from_host import Request
 from gateway.protocol.rawjson import Object, encode, encode_canonically, members, value_of
-from gateway.pipeline.in_force import PolicyInForce
-from msgspec import Raw
 from gateway.telemetry.metrics import Metrics
 
 # Text from callers is cut, so that a record's size has a bound.
@@ -80,7 +80,18 @@ class Recorder:
 
 
 class CallRecord:
-    __slots__ = ("_intent", "_recorder", "ending", "fields", "host", "is_finished", "persona", "started", "tool", "upstream_seconds")
+    __slots__ = (
+        "_intent",
+        "_recorder",
+        "ending",
+        "fields",
+        "host",
+        "is_finished",
+        "persona",
+        "started",
+        "tool",
+        "upstream_seconds",
+    )
 
     def __init__(self, recorder: Recorder, host: Host, request: Request) -> None:
         self.started = perf_counter()

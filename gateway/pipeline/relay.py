@@ -33,7 +33,9 @@ class Relay:
         "entry", "headers", "host", "is_read", "record", "slot", "upstream",
     )  # fmt: skip
 
-    def __init__(self, pool: Pool, server: str, host: Host, entry: Entry | None = None, *, is_read: bool = True) -> None:
+    def __init__(
+        self, pool: Pool, server: str, host: Host, entry: Entry | None = None, *, is_read: bool = True
+    ) -> None:
         if server not in pool.upstreams:
             raise Refusal("unavailable", f"The server {server} is no longer configured. The call did not run.")
         self.upstream: Upstream = pool.upstreams[server]
@@ -150,7 +152,9 @@ class Relay:
         """The server may have changed meanwhile, and the wait is not taken from its time to answer."""
         await self.take_turn()
         self.deadline.stop()
-        self._admit(slot.connection if slot.connection and not slot.connection.refreshed else await self._wait_for(slot))
+        self._admit(
+            slot.connection if slot.connection and not slot.connection.refreshed else await self._wait_for(slot)
+        )
         self.deadline = Deadline(self.upstream.settings.timeout)
         self.deadline.start()
 

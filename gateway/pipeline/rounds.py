@@ -53,7 +53,12 @@ class Rounds:
         if len(self._issued) > _MAX_REMEMBERED:
             self._issued.popitem(last=False)
         questions = {"inputRequests": unanswered.questions} if unanswered.questions else {}
-        return {**unanswered.other_fields, "resultType": "input_required", **questions, "requestState": self._seals.seal(state)}
+        return {
+            **unanswered.other_fields,
+            "resultType": "input_required",
+            **questions,
+            "requestState": self._seals.seal(state),
+        }
 
 
 def _binding(context: Context) -> list[str | None]:

@@ -18,7 +18,13 @@ def status_of(pipeline: Pipeline) -> dict[str, Any]:
         "servers": [
             {
                 "name": name,
-                "state": "blocked" if ("server", name) in pool.blocked else "down" if upstream.failure else "up" if connections[name] else "idle",
+                "state": "blocked"
+                if ("server", name) in pool.blocked
+                else "down"
+                if upstream.failure
+                else "up"
+                if connections[name]
+                else "idle",
                 "cause": upstream.failure and in_force.setup.secrets.mask(upstream.failure),
                 "version": in_force.offers[name].version,
                 "protocol": in_force.offers[name].protocol,

@@ -12,7 +12,6 @@ from gateway.config.schema import Config
 from gateway.config.units import Allowance
 from gateway.policy.decision import Decision
 from gateway.policy.filters import compile_globs
-from gateway.ports import Caller
 
 
 class Limit(NamedTuple):
@@ -26,7 +25,13 @@ class Limit(NamedTuple):
 def has_limits(config: Config) -> bool:
     personas, servers = config.personas.values(), config.servers.values()
     tools = (tool for server in servers for tool in server.tools.values())
-    everyone: list[Throttle] = [*config.callers.values(), *personas, *(persona.together for persona in personas), *servers, *tools]
+    everyone: list[Throttle] = [
+        *config.callers.values(),
+        *personas,
+        *(persona.together for persona in personas),
+        *servers,
+        *tools,
+    ]
     return any(throttle.rate_limit or throttle.concurrency for throttle in everyone)
 
 
@@ -68,7 +73,14 @@ class Throttles:
                 charges[limit] = max(self._full_at.get(limit, now), now) + limit.rate.seconds / limit.rate.calls
                 if (wait := charges[limit] - now - limit.rate.seconds) > 1e-6:
                     problem = f"Rate limit reached: {limit.whose} is limited to {limit.rate.text}"
-                    refusals.append((wait, Decision("deny", (*limit.location, "rate_limit"), f"{problem}. Retry in {math.ceil(wait)} s.")))
+                    refusals.append(
+                        (
+                            wait,
+                            Decision(
+                                "deny", (*limit.location, "rate_limit"), f"{problem}. Retry in {math.ceil(wait)} s."
+                            ),
+                        )
+                    )
         if refusals:
             return max(refusals, key=lambda refusal: refusal[0])[1]
         self._full_at |= charges

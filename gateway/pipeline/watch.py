@@ -3,9 +3,9 @@
 import logging
 from contextlib import suppress
 
-from gateway.pipeline.events import Events
 from gateway.pipeline.audience import Audience
 from gateway.pipeline.drift_watch import DriftWatch
+from gateway.pipeline.events import Events
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.ports import Verdict
 from gateway.protocol.capabilities import LIST_ROOTS

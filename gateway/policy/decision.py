@@ -1,7 +1,7 @@
 """The one decision: a pure function of the configuration, the catalogue, a persona and a request."""
 
-from dataclasses import dataclass, replace
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -12,12 +12,11 @@ from gateway.config.people import Persona
 from gateway.config.problems import Location
 from gateway.config.schema import Config
 from gateway.config.section import ToolClass
-from gateway.policy.rules import Applied, RuleFailed, apply_rules, rules_for
-from gateway.policy.filters import compile_globs
-from gateway.ports import Caller
 from gateway.config.servers import Server
-from gateway.policy.filters import NameFilter, UriFilter
+from gateway.policy.filters import NameFilter, UriFilter, compile_globs
+from gateway.policy.rules import Applied, RuleFailed, apply_rules, rules_for
 from gateway.policy.validation import ArgumentCheck
+from gateway.ports import Caller
 from gateway.protocol.offer import Kind
 from gateway.protocol.rawjson import Object
 from gateway.protocol.revisions import STATELESS
@@ -97,7 +96,9 @@ class Policy:
         except RuleFailed as failure:
             return Decision("deny", failure.location, f"Refused, as a rule cannot judge these arguments: {failure}.")
         except Exception as error:
-            return Decision("deny", ("error",), f"Refused, as these arguments cannot be checked ({type(error).__name__}).")
+            return Decision(
+                "deny", ("error",), f"Refused, as these arguments cannot be checked ({type(error).__name__})."
+            )
 
     def conditions_on(self, persona: str, entry: Entry) -> tuple[list[Applied], frozenset[ToolClass]]:
         """The rules on a tool, and the classes in which a call of it needs approval."""
@@ -143,10 +144,19 @@ class Policy:
         at = ("personas", caller.persona)
         tool_class, classed_by, denied_by, held_by = apply_rules(rules, caller, entry, arguments)
         if denied_by:
-            return Decision("deny", denied_by.location, f"Refused: {denied_by.rule.reason or 'a rule forbids this call.'}", tool_class)
+            return Decision(
+                "deny",
+                denied_by.location,
+                f"Refused: {denied_by.rule.reason or 'a rule forbids this call.'}",
+                tool_class,
+            )
         if classed_by and RANK[tool_class] > RANK[self.config.personas[caller.persona].access]:
-            problem = f"Refused: with these arguments the call is of the class {tool_class}, which this caller may not use."
-            return Decision("deny", classed_by.location, f"{problem} {classed_by.rule.reason or ''}".strip(), tool_class)
+            problem = (
+                f"Refused: with these arguments the call is of the class {tool_class}, which this caller may not use."
+            )
+            return Decision(
+                "deny", classed_by.location, f"{problem} {classed_by.rule.reason or ''}".strip(), tool_class
+            )
         if held_by:
             return Decision("approve", held_by.location, held_by.rule.reason, tool_class, caller.persona)
         if tool_class in held_classes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gateway.catalog.classes import RANK
 from gateway.catalog.drift import version_objection
 from gateway.catalog.lock import covers
 from gateway.config.problems import Location, Problem, choose_from
@@ -58,7 +59,13 @@ def idle_patterns(policy: Policy) -> Iterator[Problem]:
             yield from _unmatched(("servers", name, *at, "deny"), lists.deny, own)
             if kind == "tools":
                 yield from _unmatched(("servers", name, "classify"), tuple(server.classify), own)
+                yield from _unmatched(("servers", name, "tools"), tuple(server.tools), own)
+                for index, rule in enumerate(server.rules):
+                    yield from _unmatched(("servers", name, "rules", index, "tools"), rule.tools, own)
     for name, persona in policy.config.personas.items():
+        yield from _unmatched(("personas", name, "approve"), persona.approve, everywhere["tools"] | RANK.keys())
+        for index, rule in enumerate(persona.rules):
+            yield from _unmatched(("personas", name, "rules", index, "tools"), rule.tools, everywhere["tools"])
         for kind, rules, at in (("tools", persona, ()), ("prompts", persona.prompts, ("prompts",))):
             yield from _unmatched(("personas", name, *at, "allow"), rules.allow or (), everywhere[kind])
             yield from _unmatched(("personas", name, *at, "deny"), rules.deny, everywhere[kind])
@@ -67,5 +74,5 @@ def idle_patterns(policy: Policy) -> Iterator[Problem]:
 def _unmatched(at: Location, globs: tuple[str, ...], names: set[str]) -> Iterator[Problem]:
     for index, glob in enumerate(globs):
         if glob not in names and not any(map(compile_globs([glob]).match, names)):
-            step = glob if at[-1] == "classify" else index
+            step = glob if at[-1] == "classify" or at[::2] == ("servers", "tools") else index
             yield Problem((*at, step), f"{glob!r} matches nothing that is locked. {choose_from(glob, sorted(names))}")

@@ -56,7 +56,13 @@ def apply_rules(rules: list[Applied], caller: Caller, entry: Entry, arguments: O
     if doubt := next(_doubts(arguments, declared), None):
         raise RuleFailed(rules[0].location, doubt)
     about = {"name": caller.name, "persona": caller.persona, "roles": sorted(caller.roles)}
-    variables = {"args": arguments, "caller": about, "tool": entry.exposed, "server": entry.server, "class": entry.tool_class}
+    variables = {
+        "args": arguments,
+        "caller": about,
+        "tool": entry.exposed,
+        "server": entry.server,
+        "class": entry.tool_class,
+    }
 
     def matching(*effects: str) -> list[Applied]:
         return [applied for applied in rules if applied.rule.then in effects and _holds(applied, variables)]

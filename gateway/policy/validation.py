@@ -5,7 +5,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from gateway.protocol.rawjson import Object, decode, encode
+from gateway.protocol.rawjson import decode, encode
 
 _MAX_REPORTED = 5
 

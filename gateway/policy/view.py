@@ -56,7 +56,9 @@ class View:
                 for entry in self.entries
                 if entry.kind == kind
             ]
-            body = {kind: Raw(encode([tool_for(revision, item) for item in listed] if kind == "tools" else listed))}
+            body: Object = {
+                kind: Raw(encode([tool_for(revision, item) for item in listed] if kind == "tools" else listed))
+            }
             self._sanitiser.clean(body)
             self._listings[key] = Raw(encode(body[kind]))
         return self._listings[key]

@@ -47,19 +47,29 @@ def claim(connection: Connection, request: dict[str, str | None], lifetime: floa
         return Standing("too_many")
     _forget_old(connection, caller, now)
     new_id = secrets.token_hex(5)
-    connection.execute(approvals.insert().values(id=new_id, state="waiting", created=now, expires=now + lifetime, **request))
+    connection.execute(
+        approvals.insert().values(id=new_id, state="waiting", created=now, expires=now + lifetime, **request)
+    )
     return Standing("new", new_id)
 
 
 def settled_among(connection: Connection, ids: Collection[str]) -> set[str]:
     now = time.time()
-    is_granted = select(grants).where(grants.c.caller == approvals.c.caller, grants.c.tool == approvals.c.tool, grants.c.expires > now)
+    is_granted = select(grants).where(
+        grants.c.caller == approvals.c.caller, grants.c.tool == approvals.c.tool, grants.c.expires > now
+    )
     still = select(approvals.c.id).filter_by(state="waiting").where(approvals.c.expires > now, ~is_granted.exists())
     return set(ids) - set(connection.scalars(still))
 
 
 def settle(
-    connection: Connection, approval: str, state: str, approver: str, note: str | None, lifetime: float, grant: float | None
+    connection: Connection,
+    approval: str,
+    state: str,
+    approver: str,
+    note: str | None,
+    lifetime: float,
+    grant: float | None,
 ) -> dict[str, Any]:
     now, found = time.time(), one_approval(connection, approval)
     if found["state"] != "waiting":
@@ -76,7 +86,10 @@ def settle(
 
 
 def withdraw_grant(connection: Connection, approval: str) -> bool:
-    return connection.execute(grants.delete().filter_by(approval=approval).where(grants.c.expires > time.time())).rowcount > 0
+    return (
+        connection.execute(grants.delete().filter_by(approval=approval).where(grants.c.expires > time.time())).rowcount
+        > 0
+    )
 
 
 def one_approval(connection: Connection, approval: str) -> dict[str, Any]:
@@ -89,7 +102,9 @@ def one_approval(connection: Connection, approval: str) -> dict[str, Any]:
 def list_approvals(connection: Connection, *, waiting_only: bool, limit: int = 200) -> list[dict[str, Any]]:
     is_waiting = (approvals.c.state == "waiting") & (approvals.c.expires > time.time())
     query = select(approvals).order_by(is_waiting.desc(), approvals.c.created.desc()).limit(limit)
-    return [_shown(dict(row)) for row in connection.execute(query.where(is_waiting) if waiting_only else query).mappings()]
+    return [
+        _shown(dict(row)) for row in connection.execute(query.where(is_waiting) if waiting_only else query).mappings()
+    ]
 
 
 def list_grants(connection: Connection) -> list[dict[str, Any]]:

@@ -32,7 +32,9 @@ class Schema:
 
     @property
     def versions(self) -> sql.Table:
-        return sql.Table(f"{self.name}_version", sql.MetaData(), sql.Column("version_num", sql.String(32), primary_key=True))
+        return sql.Table(
+            f"{self.name}_version", sql.MetaData(), sql.Column("version_num", sql.String(32), primary_key=True)
+        )
 
 
 class Database:
@@ -91,7 +93,9 @@ class Database:
                     versions.create(connection, checkfirst=True)
                     connection.execute(versions.insert().values(version_num=schema.revision))
                 elif found > schema.revision:
-                    raise StoreUnavailable(f"{self.path} is in format {found}, and this Wicket reads up to {schema.revision}. Upgrade Wicket.")
+                    raise StoreUnavailable(
+                        f"{self.path} is in format {found}, newer than this Wicket reads. Upgrade Wicket."
+                    )
                 elif found < schema.revision:
                     migrate(connection, schema)
         self._is_current = True

@@ -59,7 +59,9 @@ class Metrics(Collector):
         yield from _server_metrics(status["servers"])
         yield CounterMetricFamily("wicket_failed_sign_ins", "Requests without a valid key.", self.failed_sign_ins)
         yield GaugeMetricFamily("wicket_audit_writable", "1 if the journal can be written.", not status["audit_error"])
-        yield GaugeMetricFamily("wicket_config_in_force", "0 if the files on disk are not all applied.", not status["config_error"])
+        yield GaugeMetricFamily(
+            "wicket_config_in_force", "0 if the files on disk are not all applied.", not status["config_error"]
+        )
         yield GaugeMetricFamily("wicket_sessions", "Open host sessions.", status["sessions"])
         yield GaugeMetricFamily("wicket_requests_in_flight", "Requests being served.", status["in_flight"])
         build = GaugeMetricFamily("wicket_build_info", "The running version.", labels=["version"])

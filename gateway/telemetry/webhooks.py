@@ -43,11 +43,16 @@ async def _deliver(url: str, body: dict[str, Any]) -> None:
                 async with client.stream("POST", url, json=body) as response:
                     if response.is_success:
                         return
-                cause, is_final = f"HTTP {response.status_code}", response.status_code < 500 and response.status_code != 429
+                cause, is_final = (
+                    f"HTTP {response.status_code}",
+                    response.status_code < 500 and response.status_code != 429,
+                )
             except httpx2.HTTPError as error:
                 cause, is_final = type(error).__name__, False
             if is_final or pause is None:
                 # The rest of the address is its credential.
-                log.warning("The webhook at %s did not take a %s event: %s", urlsplit(url).hostname, body["event"], cause)
+                log.warning(
+                    "The webhook at %s did not take a %s event: %s", urlsplit(url).hostname, body["event"], cause
+                )
                 return
             await asyncio.sleep(pause)
