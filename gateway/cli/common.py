@@ -37,15 +37,23 @@ log_option = click.option(
     show_envvar=True,
     show_default=True,
 )
+log_format_option = click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    default="text",
+    envvar="WICKET_LOG_FORMAT",
+    show_envvar=True,
+    show_default=True,
+)
 
 
-def load_setup(path: Path, *credentials_for: str, log_level: str = "warning") -> "Setup":
+def load_setup(path: Path, *credentials_for: str, log_level: str = "warning", log_format: str = "text") -> "Setup":
     """`credentials_for` names the sections whose variables this command needs."""
     from gateway.config.loading import load
     from gateway.telemetry.logs import start_logging
 
     setup = load(path, credentials_for=credentials_for)
-    start_logging(setup.secrets, log_level)
+    start_logging(setup.secrets, log_level, log_format)
     return setup
 
 

@@ -5,7 +5,16 @@ from pathlib import Path
 
 import click
 
-from gateway.cli.common import config_option, load_setup, log_option, one_of, operator, persona_option, run
+from gateway.cli.common import (
+    config_option,
+    load_setup,
+    log_format_option,
+    log_option,
+    one_of,
+    operator,
+    persona_option,
+    run,
+)
 from gateway.config.problems import SetupError
 
 
@@ -22,13 +31,14 @@ def demo(folder: Path) -> None:
 @click.command()
 @config_option
 @log_option
-def serve(path: Path, log_level: str) -> None:
+@log_format_option
+def serve(path: Path, log_level: str, log_format: str) -> None:
     """Serve hosts over HTTP."""
     import logging
 
     from gateway.app import serve_http
 
-    setup = load_setup(path, "servers", "callers", "audit", log_level=log_level)
+    setup = load_setup(path, "servers", "callers", "audit", log_level=log_level, log_format=log_format)
     config, log = setup.config, logging.getLogger(__name__)
 
     def started(url: str) -> None:
@@ -47,20 +57,23 @@ def serve(path: Path, log_level: str) -> None:
 @click.option("--server", help="Serve this one server, with no prefixes.")
 @click.option("--url", help="Bridge to the gateway at this address instead, with the key in WICKET_KEY.")
 @log_option
-def stdio(path: Path, persona: str | None, server: str | None, url: str | None, log_level: str) -> None:
+@log_format_option
+def stdio(
+    path: Path, persona: str | None, server: str | None, url: str | None, log_level: str, log_format: str
+) -> None:
     """Serve one host over stdin and stdout."""
     if url:
         if persona or server:
             raise click.UsageError("With --url, the key decides the persona, and /mcp/SERVER in the URL the server.")
-        return _bridge(url, log_level)
+        return _bridge(url, log_level, log_format)
     from gateway.app import serve_stdio
 
-    setup = load_setup(path, "servers", "audit", log_level=log_level)
+    setup = load_setup(path, "servers", "audit", log_level=log_level, log_format=log_format)
     only_server = server and one_of("server", server, setup.config.enabled_servers)
     return run(serve_stdio(setup, operator(setup, persona), only_server))
 
 
-def _bridge(url: str, log_level: str) -> None:
+def _bridge(url: str, log_level: str, log_format: str) -> None:
     from urllib.parse import urlsplit
 
     from gateway.config.secrets import Secrets
@@ -72,7 +85,7 @@ def _bridge(url: str, log_level: str) -> None:
         raise SetupError(f"{url!r} is not an HTTP address. Write it like https://wicket.example.com/mcp")
     if not key or not (key.isascii() and key.isprintable()):
         raise SetupError("Put your key in the variable WICKET_KEY. An operator makes one with `wicket key`.")
-    start_logging(Secrets([key]), log_level)
+    start_logging(Secrets([key]), log_level, log_format)
 
     async def credential(_refused: str | None) -> str:
         return key

@@ -33,6 +33,7 @@ class StreamableEndpoint:
         self.sessions = Sessions(dispatcher.pipeline)
         self._dispatcher = dispatcher
         self._waiting = waiting
+        self._tracing = dispatcher.pipeline.recorder.tracing
 
     def serve(self, request: HttpRequest, caller: Caller, only_server: str | None) -> Awaitable[None]:
         method = request.scope["method"]
@@ -49,6 +50,10 @@ class StreamableEndpoint:
 
     async def _post(self, request: HttpRequest, caller: Caller, only_server: str | None) -> None:
         message = from_host.parse(await request.body(self._dispatcher.pipeline.limits.request_size))
+        if self._tracing is not None:
+            for member in message if isinstance(message, list) else [message]:
+                if isinstance(member, Request):
+                    member.headers = request.headers
         is_stateless = request.headers.get(b"mcp-protocol-version") not in _SESSION_VERSIONS
         if isinstance(message, Request):
             if PROTOCOL_VERSION in message.meta:

@@ -42,7 +42,7 @@ class Context(msgspec.Struct):
     def clean(self, body: Object) -> int:
         """Sanitises what is about to go to the host."""
         if replaced := self.sanitiser.clean(body):
-            self.record.ending.redactions += replaced
+            self.record.redacted(replaced)
         return replaced
 
     def required(self, name: str, kind: type[T], within: dict[str, Any] | None = None) -> T:

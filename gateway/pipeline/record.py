@@ -1,12 +1,13 @@
-"""One request's trail: its intent and outcome in the journal, and its count in the metrics."""
+"""One request's trail: its intent and outcome in the journal, its count in the metrics, and its span."""
 
 import itertools
 import re
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import asdict
 
 from gateway.audit.journal import Journal
 from gateway.pipeline.in_force import PolicyInForce
@@ -15,6 +16,9 @@ from gateway.ports import Host
 from gateway.protocol.from_host import Request
 from gateway.protocol.rawjson import Object, encode, encode_canonically, members, value_of
 from gateway.telemetry.metrics import Metrics
+
+if TYPE_CHECKING:
+    from gateway.telemetry.spans import RequestSpan, Tracing
 
 # Text from callers is cut, so that a record's size has a bound.
 _MAX_NAME = 512
@@ -68,9 +72,12 @@ class OutcomeFields(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class Recorder:
-    def __init__(self, journal: Journal, metrics: Metrics, in_force: PolicyInForce) -> None:
+    def __init__(
+        self, journal: Journal, metrics: Metrics, in_force: PolicyInForce, tracing: "Tracing | None" = None
+    ) -> None:
         self.journal = journal
         self.metrics = metrics
+        self.tracing = tracing
         self.in_force = in_force
         self._prefix = journal.chain[-8:]
         self._numbers = itertools.count(1)
@@ -88,6 +95,7 @@ class CallRecord:
         "host",
         "is_finished",
         "persona",
+        "span",
         "started",
         "tool",
         "upstream_seconds",
@@ -112,7 +120,11 @@ class CallRecord:
         fields.endpoint = host.only_server
         # A session's id is half of what it takes to use it, so only its start is recorded.
         fields.session = host.session and host.session[:8]
-        if type(parent := request.meta.get("traceparent")) is str and (match := _TRACE_PARENT.match(parent)):
+        self.span: RequestSpan | None = None
+        if recorder.tracing is not None:
+            self.span = recorder.tracing.begin(request)
+            fields.trace_id = self.span.trace_id
+        elif type(parent := request.meta.get("traceparent")) is str and (match := _TRACE_PARENT.match(parent)):
             fields.trace_id = match[1]
 
     def about(self, name: str, server: str | None = None, upstream_name: str | None = None) -> None:
@@ -140,6 +152,10 @@ class CallRecord:
         self.with_arguments(arguments, audited)
         fields.changed_digest, fields.args_digest = fields.args_digest, as_sent
 
+    def redacted(self, count: int) -> None:
+        self.ending.redactions += count
+        self._recorder.metrics.redactions[self.fields.server or ""] += count
+
     def write_intent(self) -> None:
         intent = encode(self.fields)[1:-1]
         self._recorder.journal.intent(intent)
@@ -157,6 +173,8 @@ class CallRecord:
         if outcome != "input_required":
             labels = fields.method, fields.server or "", self.tool, fields.persona, fields.decision or "none", outcome
             recorder.metrics.count_call(labels, seconds, self.upstream_seconds)
+        if self.span is not None:
+            self.span.end(self.tool, asdict(fields) | asdict(ending))
         if self._intent is None:
             recorder.journal.record(b"outcome", b"%b,%b" % (encode(fields)[1:-1], encode(ending)[1:-1]))
         else:

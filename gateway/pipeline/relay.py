@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 from gateway.catalog.entries import Entry
@@ -101,8 +102,18 @@ class Relay:
             attribution.enter(call, attribution.running)
         ran_before, self._may_have_run = self._may_have_run, True
         record, started = self.record, time.perf_counter()
+        request = connection.request
+        if record is not None and record.span is not None:
+            request = partial(
+                record.span.send,
+                request,
+                server=self.upstream.name,
+                url=self.upstream.settings.url,
+                protocol=connection.offer.protocol,
+                target=self.entry.name if self.entry else None,
+            )
         try:
-            result, size = await connection.request(
+            result, size = await request(
                 method, params, self.capabilities, call, self._log_level(connection), self.headers
             )
         except Unavailable:

@@ -18,6 +18,7 @@ def status_of(pipeline: Pipeline) -> dict[str, Any]:
         "servers": [
             {
                 "name": name,
+                "owner": upstream.settings.owner,
                 "state": "blocked"
                 if ("server", name) in pool.blocked
                 else "down"

@@ -34,6 +34,8 @@ class Request(msgspec.Struct, gc=False):
     size: int
     # The `Mcp-Param-*` headers, for a request that must mirror its arguments in them.
     mirrored: dict[str, str] | None = None
+    # Those of the HTTP request that carried it, only while tracing.
+    headers: dict[bytes, bytes] | None = None
 
 
 @dataclass(slots=True)

@@ -1,7 +1,9 @@
 """The operator's log, on stderr, with secrets masked and other people's text kept inert."""
 
+import json
 import logging
 import sys
+from datetime import UTC, datetime
 
 from gateway.config.secrets import Secrets
 from gateway.protocol.text import printable
@@ -12,18 +14,35 @@ class _SafeFormatter(logging.Formatter):
         super().__init__("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
         self.secrets = self.latest = secrets
 
-    def formatMessage(self, record: logging.LogRecord) -> str:
+    def masked(self, message: str) -> str:
         # Masked before it is cut, so that the cut cannot leave half a secret.
-        record.message = printable(self.secrets.mask(record.message)[:4000])
+        return self.secrets.mask(message)[:4000]
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        record.message = printable(self.masked(record.message))
         return super().formatMessage(record)
 
     def format(self, record: logging.LogRecord) -> str:
         return self.secrets.mask(super().format(record))
 
 
-def start_logging(secrets: Secrets, level: str) -> None:
+class _JsonFormatter(_SafeFormatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": self.masked(record.getMessage()),
+        }
+        if record.exc_info:
+            line["exception"] = self.secrets.mask(self.formatException(record.exc_info))
+        return json.dumps(line)
+
+
+def start_logging(secrets: Secrets, level: str, log_format: str = "text") -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_SafeFormatter(secrets))
+    handler.setFormatter(_JsonFormatter(secrets) if log_format == "json" else _SafeFormatter(secrets))
+    logging.captureWarnings(log_format == "json")
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("gateway").setLevel(level.upper())
     # An installation can take minutes, so commands that are otherwise quiet show its progress.

@@ -17,6 +17,11 @@ from gateway import __version__
 
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _CALL_LABELS = ("method", "server", "tool", "persona", "decision", "outcome")
+_RESULTS = ("ok", "error", "failed", "denied", "other")
+_FAILURES = ("unavailable", "timeout", "unknown", "upstream_error", "too_large", "internal_error", "audit_unavailable")
+_RESULT_OF = {"ok": "ok", "error": "error", "tool_error": "error", "denied": "denied"} | dict.fromkeys(
+    _FAILURES, "failed"
+)
 
 
 class _Histogram:
@@ -34,6 +39,8 @@ class _Histogram:
 class Metrics(Collector):
     def __init__(self, status: Callable[[], dict[str, Any]]) -> None:
         self.failed_sign_ins = 0
+        # By server.
+        self.redactions: Counter[str] = Counter()
         self._status = status
         self._calls: defaultdict[tuple[str, ...], int] = defaultdict(int)
         self._total: defaultdict[tuple[str, str], _Histogram] = defaultdict(_Histogram)
@@ -57,6 +64,7 @@ class Metrics(Collector):
         yield from self._call_metrics()
         status = self._status()
         yield from _server_metrics(status["servers"])
+        yield from self._counters_from_zero(["", *(server["name"] for server in status["servers"])])
         yield CounterMetricFamily("wicket_failed_sign_ins", "Requests without a valid key.", self.failed_sign_ins)
         yield GaugeMetricFamily("wicket_audit_writable", "1 if the journal can be written.", not status["audit_error"])
         yield GaugeMetricFamily(
@@ -67,6 +75,19 @@ class Metrics(Collector):
         build = GaugeMetricFamily("wicket_build_info", "The running version.", labels=["version"])
         build.add_metric([__version__], 1)
         yield build
+
+    def _counters_from_zero(self, servers: list[str]) -> Iterator[Metric]:
+        """`increase()` misses whatever a series has counted when it first appears, so alerts use these."""
+        counts: Counter[tuple[str, str]] = Counter()
+        for (_, server, *_, outcome), count in self._calls.items():
+            counts[server, _RESULT_OF.get(outcome, "other")] += count
+        results = CounterMetricFamily("wicket_results", "Requests, by kind of outcome.", labels=("server", "result"))
+        redactions = CounterMetricFamily("wicket_redactions", "Values masked on their way to hosts.", labels=["server"])
+        for server in servers:
+            redactions.add_metric([server], self.redactions[server])
+            for result in _RESULTS:
+                results.add_metric([server, result], counts[server, result])
+        yield from (results, redactions)
 
     def _call_metrics(self) -> Iterator[Metric]:
         calls = CounterMetricFamily("wicket_calls", "Requests, by how they ended.", labels=_CALL_LABELS)
@@ -98,10 +119,12 @@ def _server_metrics(servers: list[dict[str, Any]]) -> Iterator[Metric]:
     connections = GaugeMetricFamily("wicket_upstream_connections", "Processes and sessions.", labels=["server"])
     restarts = CounterMetricFamily("wicket_upstream_restarts", "Connections replaced after a loss.", labels=["server"])
     drift = GaugeMetricFamily("wicket_upstream_drift", "Differences from the lock.", labels=["server"])
+    info = GaugeMetricFamily("wicket_upstream_info", "Who answers for a server.", labels=["server", "owner"])
     for server in servers:
+        info.add_metric([server["name"], server["owner"] or ""], 1)
         labels = [server["name"]]
         up.add_metric(labels, server["state"] != "down")
         connections.add_metric(labels, server["connections"])
         restarts.add_metric(labels, server["restarts"])
         drift.add_metric(labels, len(server["drift"]))
-    yield from (up, connections, restarts, drift)
+    yield from (up, connections, restarts, drift, info)
