@@ -26,6 +26,7 @@ from gateway.protocol.revisions import STATELESS
 from gateway.store.presence import Presence
 from gateway.store.state import StateDirectory
 from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.tracing import tracing_if_wanted
 from gateway.upstreams.server import Upstream
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,9 @@ async def running(in_force: PolicyInForce, serving: str) -> AsyncIterator[Gatewa
     setup = in_force.setup
     state, audit = StateDirectory(setup.config.state_dir), setup.config.audit
     with ExitStack() as stack:
+        tracing = stack.enter_context(
+            tracing_if_wanted(lambda text: in_force.setup.secrets.mask(text), is_http="://" in serving)
+        )
         journal = Journal(state, load_key(audit, state, create=True), audit.file_size)
         stack.callback(journal.close)
         presence = Presence(state)
@@ -61,7 +65,7 @@ async def running(in_force: PolicyInForce, serving: str) -> AsyncIterator[Gatewa
         def status() -> dict[str, Any]:
             return {"pid": os.getpid(), "serving": serving, **status_of(pipeline)}
 
-        pipeline = Pipeline(in_force, upstreams, Recorder(journal, Metrics(status), in_force), state)
+        pipeline = Pipeline(in_force, upstreams, Recorder(journal, Metrics(status), in_force, tracing), state)
         gateway = Gateway(
             pipeline, Reloader(pipeline, new_upstream), [pipeline.maintain, lambda: presence.publish(status())]
         )
