@@ -142,3 +142,35 @@ def test_an_approval_expires(wicket):
     assert decide(wicket, approval).status_code == 200
     eventually(lambda: wicket.get("/api/approvals?all=true").json()[0]["state"] == "expired")
     assert requested(wicket, wicket.host("held")) != approval
+
+
+def test_an_unused_approval_can_be_taken_back(shared):
+    approval = requested(shared, shared.host("held"), what="mistake")
+    decide(shared, approval, **{"for": "10m"})
+    decide(shared, approval, "deny")
+    assert "denied" in shared.host("held").refusal("p__destroy", what="mistake")
+
+
+def test_a_held_call_is_charged_once_and_a_grant_keeps_to_the_limits(wicket):
+    puppet, held = wicket.puppet(), {"access": "write", "approve": ["write"]}
+    personas = {"thrifty": {**held, "rate_limit": "1/hour"}, "single": {**held, "concurrency": 1}}
+    wicket.serve({"p": {**puppet.entry, "concurrent_writes": 20}}, personas=personas, approvals={"wait": "10ms"})
+    decide(wicket, requested(wicket, wicket.host("thrifty"), "p__echo_write"))
+    wicket.host("thrifty").text("p__echo_write")
+    host = wicket.host("single")
+    decide(wicket, requested(wicket, host, "p__hang_write"), **{"for": "10m"})
+    calls = [host.begin("p__hang_write") for _ in range(8)]
+    eventually(lambda: sum(call.done() for call in calls) == 7 and puppet.calls("hang_write"))
+    assert len(puppet.calls("hang_write")) == 1
+    wicket.http("POST", "/api/blocks", json={"kind": "caller", "name": "single"})
+
+
+def test_a_held_call_is_decided_again_under_a_new_policy(wicket):
+    wicket.serve({"p": wicket.puppet()}, personas=PERSONAS)
+    waiting = wicket.host("held").begin("p__destroy")
+    (request,) = eventually(lambda: wicket.get("/api/approvals").json())
+    wicket.config["personas"]["held"] = {"access": "read"}
+    wicket.save()
+    eventually(lambda: wicket.records("reload"))
+    decide(wicket, request["id"])
+    assert "policy changed" in text_of(waiting.result())

@@ -131,6 +131,16 @@ def test_call_from_the_command_line(wicket):
 def test_which_values_are_secrets(tmp_path):
     hidden = ["/Zx81kQp0aLm/Vb72RtYc3Nw", "tok3nAsUserName0123456789", "sk-in-a-header", "/from-a-file"]
     (tmp_path / "token").write_text(hidden[3])
+    hidden += ["ntn-in-json", "in-ado-net", "in-libpq", "in-jdbc-1", "in-ipv6-1", "my-sql-1", ":postgres@"]
+    embedded = {
+        "HEADERS": '{"Authorization": "Bearer ntn-in-json", "Version": "2022-06-28"}',
+        "A": "Server=db;Password=in-ado-net",
+        "B": "host=db password=in-libpq",
+        "C": "jdbc:postgresql://db/app?password=in-jdbc-1",
+        "D": "mongodb://u:in-ipv6-1@[::1]/db",
+        "MYSQL_PWD": "my-sql-1",
+        "E": "postgres://postgres:postgres@db/app",
+    }
     env = {
         "API_TOKEN": hidden[0],
         "REPO": f"https://{hidden[1]}@example.com/r.git",
@@ -141,7 +151,7 @@ def test_which_values_are_secrets(tmp_path):
     loaded(
         tmp_path,
         json.dumps(
-            {"servers": {"a": {"command": "x", "env": env, "args": ["--header", f"Authorization: Bearer {hidden[2]}"]}}}
+            {"servers": {"a": {"command": "x", "env": env | embedded, "args": ["--header", f"Authorization: Bearer {hidden[2]}"]}}}
         ),
     )
     assert set(load(tmp_path / "wicket.yaml").secrets.values) == set(hidden)

@@ -238,3 +238,16 @@ def test_hooks_and_webhooks(wicket):
 
 def test_a_hook_that_cannot_be_loaded_stops_the_gateway(wicket):
     assert "cannot load absent:Hook" in wicket.configure({}, hooks=["absent:Hook"]).run("serve", status=1).stderr
+
+
+def test_a_block_works_while_the_configuration_is_broken_and_outlasts_a_new_prefix(wicket):
+    host = wicket.serve({"p": wicket.puppet()}, state_dir="elsewhere").host()
+    wicket.run("block", "tool", "p__destroy")
+    wicket.config["servers"]["p"]["prefix"] = "q"
+    wicket.save()
+    eventually(lambda: "q__destroy" in host.tools())
+    assert "q__destroy is blocked" in host.refusal("q__destroy")
+    wicket.config["personas"]["reader"] = {"acess": "read"}
+    wicket.save()
+    assert "has errors" in wicket.run("block", "server", "p").stderr
+    eventually(lambda: "is blocked" in text_of(host.call("q__echo")))

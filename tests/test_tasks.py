@@ -39,3 +39,12 @@ def test_a_task_that_is_required_is_polled_for_a_host_of_the_other_era(wicket):
     assert "gates" in wicket.host().text("old__simulate-research-query", topic="gates")
     assert wicket.host(revision=SESSION).refusal("new__failing_job")
     assert wicket.records(name="new__failing_job")[0]["outcome"] == "tool_error"
+
+
+def test_blocking_a_tool_cancels_its_tasks(wicket):
+    host = wicket.host(capabilities=TASKS)
+    task = {"taskId": host.result("tools/call", {**SLOW, "arguments": {"seconds": 600}})["taskId"]}
+    wicket.http("POST", "/api/blocks", json={"kind": "tool", "name": SLOW["name"]})
+    assert "is blocked" in host.error("tasks/get", task)["message"]
+    wicket.http("DELETE", f"/api/blocks/tool/{SLOW['name']}")
+    eventually(lambda: host.result("tasks/get", task)["status"] == "cancelled")

@@ -34,6 +34,11 @@ class Entry:
         return MirroredParams(self.definition.get("inputSchema"))
 
     @property
+    def lasting_name(self) -> str:
+        """The same whatever it is exposed as."""
+        return f"{self.server}/{self.name}"
+
+    @property
     def spellings(self) -> tuple[str, str]:
         """What a persona's patterns are matched against."""
         return self.exposed, self.name if self.kind == "templates" else self.qualified

@@ -58,13 +58,23 @@ def load_setup(path: Path, *credentials_for: str, log_level: str = "warning", lo
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
-    if sys.platform == "win32":
-        import asyncio
+    import asyncio
+    import signal
 
+    if sys.platform == "win32":
         return asyncio.run(work)
     import uvloop
 
-    return uvloop.run(work)
+    async def until_terminated() -> T:
+        """Cancelling lets it end the processes that it started. A server sets its own handler."""
+        task = asyncio.ensure_future(work)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        return await task
+
+    try:
+        return uvloop.run(until_terminated())
+    except asyncio.CancelledError:
+        sys.exit(128 + signal.SIGTERM)
 
 
 def one_of(kind: str, name: str, choices: Iterable[str]) -> str:

@@ -28,14 +28,24 @@ def with_controls(path: Path, act: Callable[["Controls", str], Awaitable[T]], *,
     from gateway.audit.journal import Journal
     from gateway.catalog.entries import Catalog
     from gateway.catalog.lock import read_lock
+    from gateway.config.loading import load_essentials
     from gateway.pipeline.controls import Controls
     from gateway.policy.decision import Policy
     from gateway.store.control import open_control
     from gateway.store.state import StateDirectory
 
     key = os.environ.get("WICKET_KEY") if is_audited else None
-    setup = load_setup(path, *(["audit"] if is_audited else []))
+    setup, error = load_essentials(path, ("audit",) if is_audited else ())
+    if error:
+        say(f"warning: {path} has errors, so names are not checked. See `{setup.command('check')}`.")
     config, state, actor = setup.config, StateDirectory(setup.config.state_dir), _actor(setup, key)
+
+    def policy() -> Policy | None:
+        try:
+            return None if error else Policy(config, Catalog(config, read_lock(setup.lock_path).servers))
+        except SetupError as unreadable:
+            say(f"warning: {unreadable}")
+            return None
 
     async def work() -> T:
         with ExitStack() as stack:
@@ -47,12 +57,7 @@ def with_controls(path: Path, act: Callable[["Controls", str], Awaitable[T]], *,
             except SetupError as error:
                 say(f"warning: {error}")
             database = stack.enter_context(closing(open_control(state)))
-            return await act(
-                Controls(
-                    database, journal, lambda: Policy(config, Catalog(config, read_lock(setup.lock_path).servers))
-                ),
-                actor,
-            )
+            return await act(Controls(database, journal, policy), actor)
 
     return run(work())
 
@@ -157,7 +162,7 @@ def approve(approval: str, path: Path, note: str | None, duration: str | None) -
 @config_option
 @click.option("--note", help="The caller is told this.")
 def deny(approval: str, path: Path, note: str | None) -> None:
-    """Refuse a waiting call, or end the grant that it led to."""
+    """Refuse a call, take back an unused approval, or end the grant that it led to."""
     done = with_controls(path, lambda controls, by: controls.deny(approval, by, note))
     say(f"The request {approval} is {done['outcome']}.")
 

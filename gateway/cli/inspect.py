@@ -67,11 +67,11 @@ def call(tool: str, arguments: tuple[str, ...], path: Path, persona: str | None,
 @json_option
 def status(path: Path, as_json: bool) -> None:
     """Show each running gateway and its servers. Exits 1 if none runs."""
-    from gateway.config.loading import state_dir_of
+    from gateway.config.loading import load_essentials
     from gateway.store.presence import running
     from gateway.store.state import StateDirectory
 
-    state_dir = state_dir_of(path)
+    state_dir = load_essentials(path)[0].config.state_dir
     gateways = running(StateDirectory(state_dir))
     if as_json:
         print_json(gateways)

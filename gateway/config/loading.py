@@ -1,6 +1,7 @@
 """From a file to a checked configuration, or to every error in it at once."""
 
 import hashlib
+import json
 import os
 import re
 import shlex
@@ -104,15 +105,18 @@ def parse(content: bytes, path: Path, *, credentials_for: tuple[str, ...]) -> Se
     raise SetupError("\n".join(_describe(problem, path, document) for problem in problems))
 
 
-def state_dir_of(path: Path) -> Path:
-    """Found even in a file with errors, which is when an operator most wants to ask the gateway how it is doing."""
+def load_essentials(path: Path, credentials_for: tuple[str, ...] = ()) -> tuple[Setup, SetupError | None]:
+    """From a file with errors, just where its state is kept: a gateway may still be running on the version before."""
     try:
-        return load(path, credentials_for=()).config.state_dir
-    except SetupError:
+        return load(path, credentials_for=credentials_for), None
+    except SetupError as error:
         if not path.is_file():
             raise
-    line = re.search(rb"^state_dir:.*", path.read_bytes(), re.MULTILINE)
-    return parse(line[0] if line else b"{}", path, credentials_for=()).config.state_dir
+        sections = re.findall(rb"^(?:state_dir|audit):.*\n?(?:[ \t].*\n?)*", path.read_bytes(), re.MULTILINE)
+        data = read_document(path.read_bytes()).data
+        if isinstance(data, dict):
+            sections = [json.dumps({name: data[name] for name in ("state_dir", "audit") if name in data}).encode()]
+        return parse(b"".join(sections) or b"{}", path, credentials_for=credentials_for), error
 
 
 def _describe(problem: Problem, path: Path, document: Document) -> str:

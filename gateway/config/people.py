@@ -31,7 +31,7 @@ class Persona(Throttle, Filter):
     """`allow` and `deny` lists for resource URIs."""
     rules: tuple[Rule, ...] = ()
     approve: Strings = ()
-    """Classes, or globs of tools, whose calls need a person's yes."""
+    """Classes (each with those above it), or globs of tools, whose calls need a person's yes."""
     approved_by: Annotated[Literal["approver", "caller"], AnyCase] = "approver"
     """Who says yes: someone else with the approver role, or the caller in their own host."""
     together: Throttle = Throttle()

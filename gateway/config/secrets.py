@@ -14,13 +14,15 @@ SECRET = "secret"
 
 # Masking a shorter value would damage ordinary words.
 _MIN_LENGTH = 6
-_SECRET_NAME = re.compile(r"token|secret|pass|credential|auth(?!or(?!iz))|cookie|key(?!w|b)|(^|_)pat$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"token|secret|pass|credential|auth(?!or(?!iz))|cookie|key(?!w|b)|(^|_)pat$|_pwd$", re.IGNORECASE)
 _RANDOM_LOOKING = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[A-Za-z0-9+/=_.~-]{20,}")
 # Such as MAX_TOKENS and AUTH_MODE: masking their values would damage results.
 _SETTING_NAME = re.compile(r"^-*max[_-]|[_-](mode|type|method|limit|ttl|timeout|enabled)$", re.IGNORECASE)
 # Such as the name of a model or a bucket.
 _WORDS_AND_NUMBERS = re.compile(r"(([a-z]{1,12}[0-9]?|[0-9]{1,8}[a-z]?)([-_./]|$))+")
 _PATH = re.compile(r"(/|\./|~/|[A-Za-z]:[\\/]|\$\{)[\w ./\\${}~-]*")
+_URL = re.compile(r"[a-z][a-z0-9+.:-]*://(?:([^/\s]*)@)?[^/?\s]*([^?\s]*)\??(\S*)", re.IGNORECASE)
+_PAIR = re.compile(r"""([A-Za-z_]+)=('[^']*'|"[^"]*"|[^;&\s]+)""")
 _HEADER = re.compile(r"([A-Za-z][A-Za-z0-9-]+): ?(?!//)(.+)")
 _PLAIN_WORD = re.compile(r"[A-Za-z_]{1,15}")
 _AUTH_SCHEME = re.compile(r"^(bearer|basic|token)\s+", re.IGNORECASE)
@@ -33,7 +35,8 @@ def marker(kind: str) -> str:
 
 class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
-        kept = {value for value in values if len(value) >= _MIN_LENGTH}
+        self.given = tuple(dict.fromkeys(value for value in values if len(value) >= _MIN_LENGTH))
+        kept = set(self.given)
         # A secret inside JSON text has its quotes and backslashes escaped.
         kept |= {json.dumps(value)[1:-1] for value in kept}
         # Longest first, so that one secret inside another leaves nothing showing.
@@ -76,14 +79,26 @@ def _named_values(server: Server) -> Iterator[tuple[str, str]]:
 
 
 def _secret_parts(name: str, value: str) -> Iterator[str]:
-    if re.match(r"[a-z][a-z0-9+.-]*://[^\[\]\s]*$", value, re.IGNORECASE):
-        url = urlsplit(value)
-        yield from filter(None, (url.password, unquote(url.password or "")))
-        yield from _secret_parts("", url.username or "")
-        for part_name, part in (*parse_qsl(url.query), *(("", segment) for segment in url.path.split("/"))):
-            yield from _secret_parts(part_name, part)
-    elif name == FROM_A_FILE or (not _is_a_path(value) and (_names_a_secret(name, value) or _looks_random(value))):
+    if url := _URL.fullmatch(value):
+        user, _, password = (url[1] or "").partition(":")
+        # A password such as "postgres" is masked only where it is one.
+        yield from [f":{password}@"] if password.isalpha() and len(password) < 12 else [password, unquote(password)]
+        inner = [("", user), *(("", step) for step in url[2].split("/")), *_pairs(value), *parse_qsl(url[3])]
+    elif value.startswith("{"):
+        inner = re.findall(r'"([^"]+)"\s*:\s*"([^"]+)"', value)
+    else:
+        inner = _pairs(value) if _PAIR.search(value) else []
+        if not _is_a_path(value) and (_names_a_secret(name, value) or _looks_random(value)):
+            yield _AUTH_SCHEME.sub("", value)
+    if name == FROM_A_FILE and not url:
         yield _AUTH_SCHEME.sub("", value)
+    for part_name, part in inner:
+        yield from _secret_parts(part_name, part)
+
+
+def _pairs(value: str) -> list[tuple[str, str]]:
+    """As in a database's connection string."""
+    return [("password" if name.lower() == "pwd" else name, part.strip("'\"")) for name, part in _PAIR.findall(value)]
 
 
 def _is_a_path(value: str) -> bool:

@@ -101,6 +101,10 @@ class Server(Throttle, Filter):
     roots: Literal["none", "host"] | tuple[str, ...] = "none"
     """`none`, the host's own, or a fixed list of folders or `file://` URIs."""
 
+    @property
+    def source(self) -> str:
+        return next(source for source in _NOT_FOR if getattr(self, source) is not None)
+
     def settings_for(self, tool: str) -> list[ToolSettings]:
         return [settings for glob, settings in self.tools.items() if fnmatchcase(tool.lower(), glob.lower())]
 

@@ -1,5 +1,6 @@
 """An API operation, stated once: its route, its checks and its OpenAPI description all come from here."""
 
+import inspect
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from starlette.routing import Route
 from gateway import __version__
 from gateway.config.people import Role
 from gateway.hosts.http import HttpRefusal
+from gateway.config.problems import NotFound
+from gateway.store.database import StoreUnavailable
 from gateway.ports import Caller
 from gateway.protocol.rawjson import encode
 
@@ -33,7 +36,7 @@ class Operation:
     roles: tuple[Role, ...]
     summary: str
     # Takes the caller and an `inputs`: the path's parts, with the JSON body of a POST or else the query.
-    run: Callable[[Caller, Any], Awaitable[Any]]
+    run: Callable[[Caller, Any], Any]
     inputs: type[msgspec.Struct] = Nothing
 
     def route(self, admit: Admit) -> Route:
@@ -48,10 +51,18 @@ class Operation:
                 inputs = msgspec.convert({**given, **request.path_params}, self.inputs, strict=False)
             except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
                 raise HttpRefusal(400, f"{error}. /api/openapi.json describes what this takes.") from None
-            answer = await self.run(caller, inputs)
+            answer = self.run(caller, inputs)
+            if inspect.isawaitable(answer):
+                answer = await answer
             return answer if isinstance(answer, Response) else Response(encode(answer), media_type="application/json")
 
         return Route(self.path, serve, methods=[self.method])
+
+
+def status_for(error: Exception) -> int:
+    if isinstance(error, HttpRefusal):
+        return error.status
+    return 404 if isinstance(error, NotFound) else 503 if isinstance(error, StoreUnavailable) else 400
 
 
 async def read_body(request: Request) -> bytes:

@@ -2,60 +2,55 @@
 
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.routing import Route
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
 
-from gateway.config.people import Role
-from gateway.config.problems import NotFound, SetupError
+from gateway.config.problems import SetupError
+from gateway.dashboard.access import Access
 from gateway.dashboard.control_api import ControlApi
-from gateway.dashboard.operations import Operation, openapi
+from gateway.dashboard.inventory import Inventory
+from gateway.dashboard.operations import Operation, openapi, status_for
+from gateway.dashboard.pages import Pages
+from gateway.dashboard.review import Review
+from gateway.dashboard.review_api import ReviewApi
+from gateway.dashboard.views import Views
 from gateway.hosts.http import HttpRefusal
 from gateway.hosts.sign_in import SignIn
-from gateway.pipeline.guards import blocked_text
 from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.status import status_of
-from gateway.ports import Caller
-from gateway.store.database import StoreUnavailable
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def build_site(pipeline: Pipeline, sign_in: SignIn) -> Starlette:
-    async def admit(request: Request, roles: tuple[Role, ...]) -> Caller:
-        authorization = request.headers.get("authorization", "").encode("latin-1")
-        caller = sign_in.identify(authorization, request.client.host if request.client else "unknown")
-        if ("caller", caller.name) in pipeline.decisions.blocked:
-            raise HttpRefusal(403, blocked_text("caller", caller.name))
-        if roles and caller.roles.isdisjoint(roles):
-            raise HttpRefusal(403, f"This needs the {roles[0]} role. An operator can add it to the caller's `roles`.")
-        return caller
+def build_site(pipeline: Pipeline, sign_in: SignIn, review: Review) -> Starlette:
+    access, reading, acting = Access(pipeline, sign_in), ReviewApi(review, Inventory(pipeline)), ControlApi(pipeline)
+    views = Views(pipeline, reading, acting)
+    pages = Pages(access, views.surroundings)
+    operations: list[Operation] = [
+        Operation("GET", "/api/openapi.json", (), "This description", lambda *_: openapi(operations)),
+        Operation("GET", "/api/status", ("auditor",), "The gateway's health", lambda *_: status_of(pipeline)),
+        *reading.operations(),
+        *acting.operations(),
+    ]
 
     async def metrics(request: Request) -> Response:
-        await admit(request, ("auditor",))
+        await access.by_bearer(request, ("auditor",))
         return Response(pipeline.recorder.metrics.exposition(), media_type=_EXPOSITION)
 
-    async def status(*_: object) -> object:
-        return status_of(pipeline)
+    async def to_dashboard(_: Request) -> Response:
+        return RedirectResponse("/ui", 303)
 
-    async def description(*_: object) -> object:
-        return openapi(operations)
-
-    async def refused(_: Request, error: Exception) -> Response:
-        if isinstance(error, HttpRefusal):
-            headers = {name.decode(): value.decode() for name, value in error.headers}
-            return JSONResponse({"error": str(error.error)}, error.status, headers)
-        return JSONResponse(
-            {"error": str(error)},
-            404 if isinstance(error, NotFound) else 503 if isinstance(error, StoreUnavailable) else 400,
-        )
-
-    operations = [
-        Operation("GET", "/api/openapi.json", (), "This description", description),
-        Operation("GET", "/api/status", ("auditor",), "The gateway's and its servers' health", status),
-        *ControlApi(pipeline).operations(),
+    routes: list[BaseRoute] = [
+        *_probes(pipeline),
+        Route("/metrics", metrics),
+        *(operation.route(access.by_bearer) for operation in operations),
+        *(Route(path, to_dashboard) for path in ("/", "/ui/")),
+        Mount("/ui/static", StaticFiles(packages=[("gateway.dashboard", "static")])),
+        *pages.signing(dict),
+        *views.routes(pages),
     ]
-    routes = [*_probes(pipeline), Route("/metrics", metrics), *(operation.route(admit) for operation in operations)]
-    return Starlette(routes=routes, exception_handlers={HttpRefusal: refused, SetupError: refused})
+    return Starlette(routes=routes, exception_handlers={HttpRefusal: _refused, SetupError: _refused})
 
 
 def build_scrape_site(pipeline: Pipeline) -> Starlette:
@@ -65,6 +60,13 @@ def build_scrape_site(pipeline: Pipeline) -> Starlette:
         return Response(pipeline.recorder.metrics.exposition(), media_type=_EXPOSITION)
 
     return Starlette(routes=[*_probes(pipeline), Route("/metrics", metrics)])
+
+
+async def _refused(_: Request, error: Exception) -> Response:
+    if isinstance(error, HttpRefusal):
+        headers = {name.decode(): value.decode() for name, value in error.headers}
+        return JSONResponse({"error": str(error.error)}, error.status, headers)
+    return JSONResponse({"error": str(error)}, status_for(error))
 
 
 def _probes(pipeline: Pipeline) -> list[Route]:

@@ -69,8 +69,8 @@ class Run:
 
 
 def find_runs(argv: Sequence[str]) -> Iterator[Run]:
-    """Looks inside wrappers such as `cmd /c`, `env` and `sh -c`."""
-    if argv and _program(argv[0]) in _WRAPPERS:
+    """Looks inside wrappers such as `cmd /c`, `env`, `sh -c` and `op run --`."""
+    if argv and (_program(argv[0]) in _WRAPPERS or ("--" in argv and not _parse(argv))):
         is_script = any(_program(word) in _SHELLS for word in argv)
         for words in _commands(argv) if is_script else [list(argv)]:
             runs = (_parse(words[start:]) for start in range(len(words)))

@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
 from time import monotonic
 
 import msgspec
@@ -27,6 +29,9 @@ _MAX_ARGUMENTS = 256 * 1024
 _MAX_IN_A_FORM = 8 * 1024
 _CONFIRMATION = "confirm"
 
+# Wraps each wait for a person.
+Aside = Callable[[Awaitable[Any]], Awaitable[Any]]
+
 
 class Approving:
     def __init__(self, watch: DecisionsWatch, events: Events) -> None:
@@ -34,7 +39,7 @@ class Approving:
         self._events = events
 
     async def obtain(
-        self, context: Context, entry: Entry, raw_arguments: object, reason: str | None
+        self, context: Context, entry: Entry, raw_arguments: object, reason: str | None, aside: Aside
     ) -> Unanswered | None:
         """None once the call may go on; or the question that its host must come back with an answer to."""
         host, fields = context.host, context.record.fields
@@ -53,10 +58,10 @@ class Approving:
                 if host.session is None:
                     context.consent = Consent(binding, "confirmed", None)
                     return Unanswered({_CONFIRMATION: {"method": ELICIT, "params": question}}, {})
-                _require_yes(await _ask(context, question))
+                _require_yes(await aside(_ask(context, question)))
                 consent = Consent(binding, "confirmed", host.caller.name)
             else:
-                consent = await self._from_approver(context, entry, binding, encode(arguments).decode(), reason)
+                consent = await self._from_approver(context, entry, binding, encode(arguments).decode(), reason, aside)
         except SetupError as error:
             log.error("%s", error)
             raise Refusal(
@@ -84,7 +89,7 @@ class Approving:
         return Consent(consent.binding, consent.approval, consent.approver or context.host.caller.name)
 
     async def _from_approver(
-        self, context: Context, entry: Entry, binding: str, arguments: str, reason: str | None
+        self, context: Context, entry: Entry, binding: str, arguments: str, reason: str | None, aside: Aside
     ) -> Consent:
         from gateway.store.approvals import MAX_WAITING_PER_CALLER, claim
 
@@ -105,7 +110,7 @@ class Approving:
                 raise Refusal("overloaded", f"{problem} Try again once some are decided.")
             if standing.state == "new":
                 self._events.approval_requested(standing.id, fields.call, fields.caller, entry.exposed, reason)
-            if not await self._watch.settles(standing.id, deadline - monotonic()):
+            if not await aside(self._watch.settles(standing.id, deadline - monotonic())):
                 why = f" ({reason.rstrip('.')})" if reason else ""
                 problem = (
                     f"This call needs a person's approval{why}, and has not run. It waits as request {standing.id}."

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from gateway.audit.journal import Journal
+from gateway.config.guards import Approvals
 from gateway.config.problems import NotFound, SetupError, choose_from
 from gateway.policy.decision import Policy
 from gateway.store import approvals, blocks
@@ -15,15 +16,17 @@ _MAX_TEXT = 1000
 
 
 class Controls:
-    def __init__(self, database: Database, journal: Journal | None, policy: Callable[[], Policy]) -> None:
-        """With no journal, things can still be switched off, but nothing can be let through."""
+    def __init__(self, database: Database, journal: Journal | None, policy: Callable[[], Policy | None]) -> None:
+        """With no journal, things can be switched off but nothing let through. With no policy, names go unchecked."""
         self._database = database
         self._journal = journal
         self._policy = policy
 
     async def block(self, kind: str, name: str, by: str, reason: str | None = None) -> dict[str, Any]:
-        name, reason = self._proper_name(kind, name), reason and reason[:_MAX_TEXT]
-        await self._write(blocks.add_block, kind, name, by, reason)
+        policy, reason = self._policy(), reason and reason[:_MAX_TEXT]
+        name = _proper_name(policy, kind, name) if policy else name
+        entry = policy.find(None, "tools", name) if policy and kind == "tool" else None
+        await self._write(blocks.add_block, kind, name, entry and entry.lasting_name, by, reason)
         return self._record("block", by, kind=kind, name=name, reason=reason)
 
     async def unblock(self, kind: str, name: str, by: str) -> dict[str, Any]:
@@ -43,8 +46,8 @@ class Controls:
         return await self._settle(approval, "approved", by, note, grant)
 
     async def deny(self, approval: str, by: str, note: str | None = None) -> dict[str, Any]:
-        """For a request that led to a grant, this ends the grant."""
-        if await self._write(approvals.withdraw_grant, approval):
+        """This also takes back an approval that is still unused, and ends the grant that it led to."""
+        if await self._write(approvals.withdraw, approval, by, note and note[:_MAX_TEXT]):
             return self._record("approval_decided", by, approval=approval, outcome="withdrawn")
         return await self._settle(approval, "denied", by, note, None)
 
@@ -56,13 +59,17 @@ class Controls:
             lambda: self._database.read(approvals.list_approvals, waiting_only=waiting_only)
         )
 
+    async def waiting(self) -> int:
+        return await self._database.off_loop(lambda: self._database.read(approvals.count_waiting))
+
     async def grants(self) -> list[dict[str, Any]]:
         return await self._database.off_loop(lambda: self._database.read(approvals.list_grants))
 
     async def _settle(
         self, approval: str, state: str, by: str, note: str | None, grant: float | None
     ) -> dict[str, Any]:
-        note, lifetime = note and note[:_MAX_TEXT], self._policy().config.approvals.expires
+        note, policy = note and note[:_MAX_TEXT], self._policy()
+        lifetime = (policy.config.approvals if policy else Approvals()).expires
         settled = await self._write(approvals.settle, approval, state, by, note, lifetime, grant)
         about = {
             "approval": approval,
@@ -71,32 +78,6 @@ class Controls:
             "server": settled["server"],
         }
         return self._record("approval_decided", by, **about, outcome=state, note=note, grant_seconds=grant)
-
-    def _proper_name(self, kind: str, name: str) -> str:
-        """A misspelt block would protect nothing."""
-        policy = self._policy()
-        config = policy.config
-        if kind == "caller":
-            # Callers that no file lists have a colon in their names.
-            known = [name] if ":" in name and len(name) <= _MAX_TEXT else list(config.callers)
-        elif kind == "server":
-            known = list(config.servers)
-        elif kind == "tool":
-            tools = [
-                entry for entries in policy.catalog.by_server.values() for entry in entries if entry.kind == "tools"
-            ]
-            name = next((entry.exposed for entry in tools if name in entry.spellings), name)
-            known = [entry.exposed for entry in tools]
-            known += [
-                name
-                for server in config.servers
-                if config.servers[server].on_drift == "accept" and name.startswith(config.prefix_of(server))
-            ]
-        else:
-            raise SetupError(f"Only these can be blocked: {', '.join(KINDS)}.")
-        if name not in known:
-            raise NotFound(f"There is no {kind} {name[:200]!r}. {choose_from(name, known)}")
-        return name
 
     async def _write(self, work: Callable[..., Any], *args: Any) -> Any:
         return await self._database.off_loop(lambda: self._database.write(work, *args))
@@ -112,3 +93,30 @@ class Controls:
         if self._journal:
             self._journal.event(event, caller=by, **details)
         return details
+
+
+def _proper_name(policy: Policy, kind: str, name: str) -> str:
+    """A misspelt block would protect nothing."""
+    config = policy.config
+    if kind == "caller":
+        # Callers that no file lists have a colon in their names.
+        known = [name] if ":" in name and len(name) <= _MAX_TEXT else list(config.callers)
+    elif kind == "server":
+        known = list(config.servers)
+    elif kind == "tool":
+        tools = [
+            entry for entries in policy.catalog.by_server.values() for entry in entries if entry.kind == "tools"
+        ]
+        name = next((entry.exposed for entry in tools if name in entry.spellings), name)
+        known = [entry.exposed for entry in tools]
+        known += [
+            name
+            for server in config.servers
+            if config.servers[server].on_drift == "accept" and name.startswith(config.prefix_of(server))
+        ]
+    else:
+        raise SetupError(f"Only these can be blocked: {', '.join(KINDS)}.")
+    if name not in known:
+        raise NotFound(f"There is no {kind} {name[:200]!r}. {choose_from(name, known)}")
+    return name
+

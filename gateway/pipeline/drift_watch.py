@@ -18,6 +18,8 @@ _LIST_OF = {"tools": "tools", "prompts": "prompts", "templates": "resources"}
 
 class DriftWatch:
     def __init__(self, in_force: PolicyInForce, events: Events, list_changed: Callable[[str, str], None]) -> None:
+        # What each server offered when it last differed from the lock.
+        self.last_offers: dict[str, Offer] = {}
         self._in_force = in_force
         self._events = events
         self._list_changed = list_changed
@@ -31,6 +33,8 @@ class DriftWatch:
         offer, locked = in_force.portable.for_lock(offer), in_force.lock.servers[server]
         changes = list(compare(locked, offer))
         self._report(slot, [str(change)[:200] for change in changes if change.is_drift][:_MAX_REPORTED], live_keys)
+        if any(change.is_drift for change in changes):
+            self.last_offers[server] = offer
         withheld = version_objection(settings, locked.version, offer.version)
         if settings.on_drift == "accept" and not withheld:
             # A stateless server is listed with every capability declared, so what it leaves out is gone.

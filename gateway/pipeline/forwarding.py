@@ -12,6 +12,7 @@ from gateway.pipeline.parking import Parking
 from gateway.pipeline.relay import Relay
 from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.seals import Seals
+from gateway.pipeline.started_tasks import StartedTask, StartedTasks
 from gateway.pipeline.task_ids import expose_related_task, expose_task_id
 from gateway.pipeline.way_back import WayBack
 from gateway.protocol.rawjson import Object, members, value_of
@@ -24,6 +25,7 @@ _MAX_TASK_HOLD = 3600
 class Forwarder:
     def __init__(self, pool: Pool, journal: Journal, seals: Seals, rounds: Rounds, known: KnownUris) -> None:
         self.parking = Parking(journal)
+        self.started_tasks = StartedTasks()
         self._pool = pool
         self._journal = journal
         self._seals = seals
@@ -85,8 +87,10 @@ class Forwarder:
             task = result["task"] = members(result["task"])
         else:
             return
+        upstream_id = value_of(task.get("taskId"))
         expose_task_id(self._seals, context.host, relay.upstream.name, task)
         lifetime = value_of(task.get("ttlMs", task.get("ttl")))
         seconds = min(lifetime / 1000, _MAX_TASK_HOLD) if isinstance(lifetime, int | float) else _MAX_TASK_HOLD
         if slot := self._pool.slots.get(key_for(relay.upstream, context.host)):
             slot.held_until = max(slot.held_until, time.monotonic() + seconds)
+            self.started_tasks.add(str(task.get("taskId")), StartedTask(context.record.fields, context.entry, slot, upstream_id))

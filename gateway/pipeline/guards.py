@@ -1,6 +1,8 @@
 """What stands between an allowed request and its server, in order: blocks, limits, hooks and approval."""
 
 from collections.abc import Awaitable
+from dataclasses import replace
+from typing import TypeVar
 
 from gateway.catalog.entries import Entry
 from gateway.hooks import ToolCall
@@ -14,6 +16,8 @@ from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.throttles import Throttles, limits_on
 from gateway.policy.decision import Decision
 from gateway.protocol.rawjson import Object, decode, encode
+
+T = TypeVar("T")
 
 _MASKED = Decision(
     "deny",
@@ -52,10 +56,13 @@ class Guards:
         return ("server", server) in self._watch.blocked
 
     def refuse_if_blocked(self, context: Context, server: str | None = None, entry: Entry | None = None) -> None:
-        tool = entry.exposed if entry and entry.kind == "tools" else None
-        for kind, name in (("caller", context.host.caller.name), ("server", server), ("tool", tool)):
+        targets = [("caller", context.host.caller.name), ("server", server)]
+        if entry and entry.kind == "tools":
+            targets += [("tool", entry.exposed), ("tool", entry.lasting_name)]
+        for kind, name in targets:
             if (kind, name) in self._watch.blocked:
-                raise _refused(context, Decision("deny", ("block", kind), blocked_text(kind, str(name))), "blocked")
+                text = blocked_text(kind, entry.exposed if entry and kind == "tool" else str(name))
+                raise _refused(context, Decision("deny", ("block", kind), text), "blocked")
 
     async def _pass_slowly(
         self, context: Context, server: str, params: Object, entry: Entry | None, decision: Decision | None
@@ -63,20 +70,43 @@ class Guards:
         limits = list(limits_on(context.policy.config, context.host.caller.name, context.record.persona, server, entry))
         if denial := self.throttles.enter(limits, is_charged=context.is_charged):
             raise _refused(context, denial, "rate_limited")
+        held = list(limits)
+
+        async def aside(waiting: Awaitable[T]) -> T:
+            """A call that waits for a person takes nobody's place, and must still be allowed when they have answered."""
+            self.throttles.leave(held)
+            held.clear()
+            if answer := await waiting:
+                self._decide_again(context, params)
+                if denial := self.throttles.enter(limits, is_charged=False):
+                    raise _refused(context, denial, "rate_limited")
+                held.extend(limits)
+            return answer
+
         try:
             if entry and decision and self._in_force.hooks.hooks:
                 decision = await self._run_hooks(context, entry, params, decision)
             if entry and decision and decision.effect == "approve":
-                # A call that waits for a person takes nobody's place.
-                self.throttles.leave(limits)
-                waited_outside, limits = limits, []
-                if question := await self._approving.obtain(context, entry, params.get("arguments"), decision.reason):
+                question = await self._approving.obtain(context, entry, params.get("arguments"), decision.reason, aside)
+                if question:
                     return self._rounds.input_required(context, question)
-                # Its approval is used up, so it is let in even if that is over the limit.
-                self.throttles.enter(limits := waited_outside, is_charged=False, is_forced=True)
             return await self._forwarder.converse(context, server, params, entry)
+        except Refusal as refusal:
+            # It is charged when it is repeated.
+            if refusal.outcome == "awaiting_approval" and context.is_charged:
+                self.throttles.refund(limits)
+            raise
         finally:
-            self.throttles.leave(limits)
+            self.throttles.leave(held)
+
+    def _decide_again(self, context: Context, params: Object) -> None:
+        policy, caller, was = self._in_force.policy, self._in_force.keys.current(context.host.caller), context.entry
+        if policy is context.policy or was is None:
+            return
+        entry, arguments = policy.find(was.server, "tools", was.name), decode(encode(params.get("arguments"))) or {}
+        decision = policy.decide_call(caller, entry, arguments) if caller and entry else NOT_FOUND
+        if decision.effect == "deny":
+            raise _refused(context, replace(decision, reason="The policy changed while this call waited, and refuses it now."))
 
     async def _run_hooks(self, context: Context, entry: Entry, params: Object, decision: Decision) -> Decision:
         fields, given = context.record.fields, encode(context.request.params.get("arguments") or {})

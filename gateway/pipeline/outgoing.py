@@ -2,7 +2,7 @@
 
 from gateway.catalog.entries import Entry
 from gateway.pipeline.context import Context
-from gateway.protocol.rawjson import Object, value_of
+from gateway.protocol.rawjson import Object, members, value_of
 from gateway.sanitising.output_schema import fit_schema
 from gateway.sanitising.size_cap import cap
 
@@ -11,6 +11,9 @@ def finish_result(context: Context, result: Object) -> None:
     is_changed, entry = context.clean(result) > 0, context.entry
     if entry is None or entry.kind != "tools":
         return
+    if context.request.method == "tasks/get" and "result" in result:
+        result["result"] = members(result["result"])
+        result = result["result"]
     if entry.max_result and ("content" in result or "structuredContent" in result) and cap(result, entry.max_result):
         is_changed = context.record.ending.cut = True
     if is_changed and "structuredContent" in result and value_of(result.get("isError")) is not True:

@@ -74,7 +74,7 @@ class Pipeline:
         self._forwarder = forwarder = Forwarder(pool, journal, seals, rounds, known)
         self._guards = guards = Guards(in_force, forwarder, rounds, decisions, Approving(decisions, events))
         self._lists = ResourceLists(pool, known, partial(audience.list_changed, "resources"))
-        resources, following = Resources(forwarder, guards, self._lists, known), tasks.Tasks(pool, forwarder, seals)
+        resources, following = Resources(forwarder, guards, self._lists, known), tasks.Tasks(pool, forwarder, guards, seals)
         self.subscriptions = subscriptions = Subscriptions(pool, audience, resources, following, journal)
         self._handlers: dict[str, Handler] = {
             **{method: partial(named.list_locked, kind) for kind, (method, _) in LISTING.items()},
@@ -206,7 +206,9 @@ class Pipeline:
             raise Refusal("unavailable", "The gateway cannot read its list of blocks. Tell its operator.")
 
     def _blocks_changed(self, added: Blocked) -> None:
-        for kind, name in added:
+        # Exposed names first, as those are the ones that callers know.
+        for kind, name in sorted(added, key=lambda block: "/" in block[1]):
+            self._forwarder.started_tasks.cancel(partial(_concerns, kind, name))
             self.interrupt(partial(_concerns, kind, name), blocked_text(kind, name), "blocked")
         self.pool.block(self.decisions.blocked)
 
@@ -245,8 +247,9 @@ class Pipeline:
 def _concerns(kind: str, name: str, fields: CallFields) -> bool:
     if fields.method == "subscriptions/listen":
         return False
-    tool = fields.name if fields.method == "tools/call" else None
-    return name == {"caller": fields.caller, "server": fields.server, "tool": tool}[kind]
+    if kind == "tool":
+        return fields.method == "tools/call" and name in (fields.name, f"{fields.server}/{fields.upstream_name}")
+    return name == (fields.caller if kind == "caller" else fields.server)
 
 
 def _outcome_of(result: Object) -> str:

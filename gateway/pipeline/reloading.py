@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gateway.config.loading import Setup, load
 from gateway.config.problems import SetupError
+from gateway.config.secrets import Secrets
 from gateway.pipeline.in_force import PolicyInForce, locked_policy
 from gateway.pipeline.pipeline import Pipeline
 from gateway.telemetry.logs import mask_in_logs
@@ -16,6 +17,7 @@ from gateway.upstreams.server import Upstream
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
+_EARLIER_SECRETS = 200
 _FIXED_AT_START = ("listen", "state_dir", "tls", "audit", "metrics")
 
 Fingerprint = list[tuple[int, int, int] | None]
@@ -71,7 +73,9 @@ def _read_again(old: Setup) -> tuple[PolicyInForce, list[str]]:
     setup = load(old.path, credentials_for=old.credentials_for)
     kept = {name: getattr(old.config, name) for name in _FIXED_AT_START}
     fixed = [name for name, value in kept.items() if getattr(setup.config, name) != value]
-    return locked_policy(replace(setup, config=setup.config.model_copy(update=kept))), fixed
+    # A secret that was rotated may still work, and may still be in what servers return.
+    secrets = Secrets([*dict.fromkeys(setup.secrets.given + old.secrets.given)][: len(setup.secrets.given) + _EARLIER_SECRETS])
+    return locked_policy(replace(setup, secrets=secrets, config=setup.config.model_copy(update=kept))), fixed
 
 
 def _stamp(path: Path) -> tuple[int, int, int] | None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from gateway.pipeline.context import Context
 from gateway.pipeline.forwarding import Forwarder
+from gateway.pipeline.guards import Guards
 from gateway.pipeline.named import refuse_cursor
 from gateway.pipeline.seals import Seals
 from gateway.pipeline.task_ids import expose_task_id
@@ -25,7 +26,8 @@ METHODS = {
 
 
 class Tasks:
-    def __init__(self, pool: Pool, forwarder: Forwarder, seals: Seals) -> None:
+    def __init__(self, pool: Pool, forwarder: Forwarder, guards: Guards, seals: Seals) -> None:
+        self._guards = guards
         self._pool = pool
         self._forwarder = forwarder
         self._seals = seals
@@ -38,6 +40,8 @@ class Tasks:
             return await self._list(context)
         require_tasks(context)
         server, upstream_id = self.resolve(context, context.required("taskId", str))
+        context.entry = self._forwarder.started_tasks.entry_of(context.request.params["taskId"])
+        self._guards.refuse_if_blocked(context, server, context.entry)
         params = context.outbound(taskId=upstream_id)
         if method == "tasks/update":
             params["inputResponses"] = self._permitted(server, members(params.get("inputResponses")))

@@ -62,10 +62,10 @@ class Throttles:
         self._full_at: dict[Limit, float] = {}
         self._running: dict[Limit, int] = {}
 
-    def enter(self, limits: list[Limit], *, is_charged: bool, is_forced: bool = False) -> Decision | None:
+    def enter(self, limits: list[Limit], *, is_charged: bool) -> Decision | None:
         """A denial, or else pair it with `leave`. A call that one limit refuses costs nothing of the others."""
         now, charges, refusals = monotonic(), {}, []
-        for limit in () if is_forced else limits:
+        for limit in limits:
             if limit.concurrency and self._running.get(limit, 0) >= limit.concurrency:
                 problem = f"Too many calls at once: {limit.whose} is limited to {limit.concurrency}"
                 return Decision("deny", (*limit.location, "concurrency"), f"{problem}. Retry when one has finished.")
@@ -87,6 +87,11 @@ class Throttles:
         for limit in limits:
             self._running[limit] = self._running.get(limit, 0) + 1
         return None
+
+    def refund(self, limits: list[Limit]) -> None:
+        for limit in limits:
+            if limit.rate and limit in self._full_at:
+                self._full_at[limit] -= limit.rate.seconds / limit.rate.calls
 
     def leave(self, limits: list[Limit]) -> None:
         for limit in limits:

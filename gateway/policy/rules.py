@@ -69,7 +69,7 @@ def apply_rules(rules: list[Applied], caller: Caller, entry: Entry, arguments: O
 
     classed_by, tool_class = None, entry.tool_class
     for candidate in RANK:
-        if found := matching(candidate):
+        if (found := matching(candidate)) and RANK[candidate] > RANK[tool_class]:
             classed_by, tool_class = found[0], candidate
     variables["class"] = tool_class
     return Finding(tool_class, classed_by, next(iter(matching("deny")), None), next(iter(matching("approve")), None))

@@ -85,11 +85,11 @@ def settle(
     return found | decision
 
 
-def withdraw_grant(connection: Connection, approval: str) -> bool:
-    return (
-        connection.execute(grants.delete().filter_by(approval=approval).where(grants.c.expires > time.time())).rowcount
-        > 0
-    )
+def withdraw(connection: Connection, approval: str, approver: str, note: str | None) -> bool:
+    """False if it neither is an unused approval nor led to a grant in force."""
+    unused = approvals.update().filter_by(id=approval, state="approved").values(state="denied", approver=approver, note=note)
+    granted = grants.delete().filter_by(approval=approval).where(grants.c.expires > time.time())
+    return connection.execute(unused).rowcount + connection.execute(granted).rowcount > 0
 
 
 def one_approval(connection: Connection, approval: str) -> dict[str, Any]:
@@ -105,6 +105,11 @@ def list_approvals(connection: Connection, *, waiting_only: bool, limit: int = 2
     return [
         _shown(dict(row)) for row in connection.execute(query.where(is_waiting) if waiting_only else query).mappings()
     ]
+
+
+def count_waiting(connection: Connection) -> int:
+    waiting = select(func.count()).where(approvals.c.state == "waiting", approvals.c.expires > time.time())
+    return connection.execute(waiting).scalar_one()
 
 
 def list_grants(connection: Connection) -> list[dict[str, Any]]:

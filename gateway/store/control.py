@@ -12,6 +12,8 @@ blocks = Table(
     SCHEMA.tables,
     Column("kind", Text, primary_key=True),
     Column("name", Text, primary_key=True),
+    # For a tool: its server and own name, so that the block outlasts a change of prefix.
+    Column("lasting_name", Text),
     Column("blocked_by", Text),
     Column("reason", Text),
     Column("created", Double),

@@ -12,7 +12,7 @@ from gateway.protocol.text import printable
 class _SafeFormatter(logging.Formatter):
     def __init__(self, secrets: Secrets) -> None:
         super().__init__("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
-        self.secrets = self.latest = secrets
+        self.secrets = secrets
 
     def masked(self, message: str) -> str:
         # Masked before it is cut, so that the cut cannot leave half a secret.
@@ -50,7 +50,6 @@ def start_logging(secrets: Secrets, level: str, log_format: str = "text") -> Non
 
 
 def mask_in_logs(secrets: Secrets) -> None:
-    """Those of the configuration before stay masked too, as its servers may still be draining."""
     for handler in logging.getLogger().handlers:
         if isinstance(formatter := handler.formatter, _SafeFormatter):
-            formatter.secrets, formatter.latest = Secrets([*formatter.latest.values, *secrets.values]), secrets
+            formatter.secrets = secrets

@@ -62,6 +62,8 @@ class Upstream:
     def take_over(self, fresh: "Upstream") -> bool:
         """Takes the settings of a reloaded configuration, if its connections would be made just as they are now."""
         is_same = self.settings.model_dump(exclude=_POLICY_ONLY) == fresh.settings.model_dump(exclude=_POLICY_ONLY)
+        # A sandbox hides the files that held secrets when it was made.
+        is_same &= self.settings.sandbox is None or self._setup.files == fresh._setup.files
         if not is_same or (self._tree, self.limits.reply_size) != (fresh._tree, fresh.limits.reply_size):
             return False
         self.settings, self.limits, self._setup = fresh.settings, fresh.limits, fresh._setup

@@ -17,7 +17,7 @@ def upgrade() -> None:
     def keys(*names: str) -> list[sql.Column[str]]:
         return [sql.Column(name, sql.Text, primary_key=True) for name in names]
 
-    op.create_table("blocks", *keys("kind", "name"), *texts("blocked_by", "reason"), *times("created"))
+    op.create_table("blocks", *keys("kind", "name"), *texts("lasting_name", "blocked_by", "reason"), *times("created"))
     op.create_table(
         "approvals",
         *keys("id"),

@@ -1,0 +1,157 @@
+"""What is configured and who may use it, as plain data for both the pages and the API."""
+
+import difflib
+from collections import Counter
+from itertools import zip_longest
+from typing import Any
+
+import msgspec
+
+from gateway.catalog.drift import compare
+from gateway.catalog.entries import Entry
+from gateway.config.problems import NotFound
+from gateway.pipeline.pipeline import Pipeline
+from gateway.pipeline.status import status_of
+from gateway.policy.decision import Policy
+from gateway.ports import Caller, Host
+from gateway.protocol.offer import Offer
+from gateway.protocol.rawjson import encode, encode_canonically, value_of
+from gateway.protocol.revisions import STATELESS
+
+Data = dict[str, Any]
+
+_BYTES_A_TOKEN = 4
+_MAX_CELLS = 3000
+_MAX_DIFFS = 50
+_MAX_DIFF_LINES = 2000
+_WHY_NOT = {
+    "access": "Its class is above the persona's access",
+    "servers": "The server is not among the persona's",
+    "allow": "It is not in the allow list",
+    "deny": "It is in the deny list",
+}
+
+
+class Inventory:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+
+    @property
+    def _policy(self) -> Policy:
+        return self._pipeline.in_force.policy
+
+    def servers(self) -> list[Data]:
+        settings = self._policy.config.servers
+        return [
+            {**server, "owner": settings[server["name"]].owner, "kind": settings[server["name"]].source}
+            for server in status_of(self._pipeline)["servers"]
+        ]
+
+    def server(self, name: str) -> Data:
+        found = next((server for server in self.servers() if server["name"] == name), None)
+        if found is None:
+            raise NotFound(f"There is no server {name[:100]!r}.")
+        in_force, live = self._pipeline.in_force, self._pipeline.watch.drift.last_offers.get(name)
+        said = {"lines": [in_force.setup.secrets.mask(line) for line in self._pipeline.pool.upstreams[name].stderr]}
+        in_force.sanitiser.clean(said)
+        tools = [self._about(entry) for entry in self._tools(name)]
+        diffs = _diffs(in_force.lock.servers[name], live) if live and found["drift"] else []
+        return {**found, "stderr": value_of(said["lines"]), "diffs": diffs, "listed": tools, "lock": in_force.setup.command("lock")}
+
+    def tool(self, name: str) -> Data:
+        entry = self._policy.find(None, "tools", name)
+        if entry is None:
+            raise NotFound(f"There is no tool {name[:100]!r} in the lock.")
+        personas = {persona: self._standing(persona, entry) for persona in self._policy.config.personas}
+        return {**self._about(entry), "definition": entry.definition, "personas": personas}
+
+    def caller(self, name: str) -> Data:
+        holder = self._policy.config.callers.get(name)
+        about = {"persona": holder.persona, "roles": holder.roles} if holder else {"persona": None, "roles": ()}
+        return {"name": name, **about, "is_blocked": ("caller", name) in self._pipeline.decisions.blocked}
+
+    def own_tools(self, caller: Caller) -> list[Data]:
+        entries = self._pipeline.in_force.view(Host(caller, STATELESS)).entries
+        return [
+            {**self._about(entry), "needs_approval": self._standing(caller.persona, entry)["state"] == "approval"}
+            for entry in entries
+            if entry.kind == "tools"
+        ]
+
+    def access(self, usage: dict[tuple[str, str], int], server: str = "", start: int = 0) -> Data:
+        used: Counter[tuple[str, str]] = Counter()
+        for (personas, tool), count in usage.items():
+            used.update({(persona, tool): count for persona in personas.split("+")})
+        names, entries = list(self._policy.config.personas), self._tools(server)
+        end = start + max(10, _MAX_CELLS // max(len(names), 1))
+        rows = [
+            {
+                **self._about(entry),
+                "personas": {name: {**self._standing(name, entry), "calls": used[name, entry.exposed]} for name in names},
+            }
+            for entry in entries[start:end]
+        ]
+        personas = [self._persona(name, used) for name in names]
+        return {"personas": personas, "tools": rows, "total": len(entries), "next": end if end < len(entries) else None}
+
+    def _persona(self, name: str, used: Counter[tuple[str, str]]) -> Data:
+        config, view = self._policy.config, self._pipeline.in_force.view(Host(Caller("", name), STATELESS))
+        granted = [entry.exposed for entry in view.entries if entry.kind == "tools"]
+        return {
+            "name": name,
+            "access": config.personas[name].access,
+            "callers": sum(holder.persona == name for holder in config.callers.values()),
+            "tools": len(granted),
+            "tokens": len(view.listing("tools", STATELESS)) // _BYTES_A_TOKEN,
+            "unused": [tool for tool in granted if not used[name, tool]],
+        }
+
+    def _tools(self, server: str = "") -> list[Entry]:
+        by_server = self._policy.catalog.by_server
+        return [entry for name, entries in by_server.items() if server in ("", name) for entry in entries if entry.kind == "tools"]
+
+    def _about(self, entry: Entry) -> Data:
+        blocked, about = self._pipeline.decisions.blocked, entry.definition.get("description")
+        return {
+            "name": entry.exposed,
+            "server": entry.server,
+            "class": entry.tool_class,
+            "description": about if isinstance(about, str) else "",
+            "is_blocked": not blocked.isdisjoint([("tool", entry.exposed), ("tool", entry.lasting_name)]),
+        }
+
+    def _standing(self, persona: str, entry: Entry) -> Data:
+        decision, setup = self._policy.decide(persona, entry), self._pipeline.in_force.setup
+        if decision.effect == "deny":
+            where = f"{decision.rule}, line {setup.document.line_of(decision.location)}"
+            return {"state": "denied", "reason": f"{_WHY_NOT.get(str(decision.location[-1]), 'It is hidden')} ({where})"}
+        rules, held = self._policy.conditions_on(decision.persona, entry)
+        if entry.tool_class in held:
+            return {"state": "approval", "reason": f"Each call needs a person's yes (personas.{decision.persona}.approve)"}
+        if rules:
+            return {"state": "rules", "reason": "; ".join(f"{item.rule.then} when {item.rule.when}" for item in rules)}
+        return {"state": "allowed", "reason": f"Its class, {entry.tool_class}, is within the persona's access"}
+
+
+def _diffs(locked: Offer, live: Offer) -> list[Data]:
+    diffs = []
+    for change in [change for change in compare(locked, live) if change.is_drift][:_MAX_DIFFS]:
+        if change.kind:
+            sides = [_as_lines(offer.named(change.kind).get(change.name)) for offer in (locked, live)]
+        else:
+            sides = [(getattr(offer, change.what) or "").split("\n") for offer in (locked, live)]
+        diffs.append({"change": str(change), "rows": _side_by_side(*(side[:_MAX_DIFF_LINES] for side in sides))})
+    return diffs
+
+
+def _as_lines(definition: Any) -> list[str]:
+    return msgspec.json.format(encode_canonically(definition), indent=2).decode().split("\n") if definition else []
+
+
+def _side_by_side(old: list[str], new: list[str]) -> list[Data]:
+    return [
+        {"locked": left, "live": right, "is_changed": tag != "equal"}
+        for group in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(3)
+        for tag, a, b, c, d in group
+        for left, right in zip_longest(old[a:b], new[c:d])
+    ]

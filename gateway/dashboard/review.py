@@ -1,0 +1,106 @@
+"""What a reviewer asks of the record, answered as plain data for both the pages and the API."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from gateway.audit.export import as_csv, as_json_lines
+from gateway.audit.queries import AuditQueries, Filter
+from gateway.audit.times import read_time
+from gateway.config.problems import NotFound
+from gateway.ports import Caller
+from gateway.store.database import Database
+
+Record = dict[str, Any]
+
+_EXPORT_CHUNK = 64 * 1024
+
+
+class Question(msgspec.Struct, forbid_unknown_fields=True):
+    """Times are ISO times in UTC, or ages such as `24h`."""
+
+    since: str = ""
+    until: str = ""
+    caller: str = ""
+    persona: str = ""
+    server: str = ""
+    tool: str = ""
+    tool_class: str = msgspec.field(default="", name="class")
+    decision: str = ""
+    rule: str = ""
+    outcome: str = ""
+    group: str = ""
+    method: str = ""
+    type: str = ""
+    text: str = ""
+    named: bool = False
+
+    def as_filter(self) -> Filter:
+        given = {name: getattr(self, name) for name in Question.__struct_fields__ if getattr(self, name)}
+        return Filter(**given | {name: read_time(given[name]) for name in ("since", "until") if name in given})
+
+
+class Review:
+    def __init__(self, index: Database, queries: AuditQueries) -> None:
+        self._index = index
+        self._queries = queries
+
+    async def overview(self, question: Question) -> Record:
+        wanted = msgspec.structs.replace(question.as_filter(), since=read_time(question.since or "24h"))
+        return await self._index.off_loop(lambda: self._queries.overview(wanted))
+
+    async def search(self, question: Question, limit: int = 50, before: str = "") -> Record:
+        wanted = question.as_filter()
+        page = await self._index.off_loop(lambda: self._queries.search(wanted, limit, before or None))
+        return {"records": page.records, "next": page.next, "is_partial": page.is_partial}
+
+    async def newer(self, question: Question, after: str = "") -> Record:
+        wanted = question.as_filter()
+        records, cursor = await self._index.off_loop(lambda: self._queries.newer(wanted, after or None))
+        return {"records": records, "cursor": cursor}
+
+    async def call(self, call: str) -> Record:
+        records = await self._index.off_loop(lambda: self._queries.call(call))
+        rounds = [record for record in records if record["type"] in ("intent", "outcome")]
+        if not rounds:
+            raise NotFound(f"There is no call {call[:60]!r}. One that has just ended can take a moment to appear.")
+        neighbours = await self._index.off_loop(lambda: self._queries.neighbours(rounds[-1]))
+        return {"call": rounds[-1], "records": records, "neighbours": neighbours}
+
+    async def usage(self, since: str) -> dict[tuple[str, str], int]:
+        moment = read_time(since)
+        return await self._index.off_loop(lambda: self._queries.usage(moment))
+
+    async def chains(self) -> Record:
+        return await self._index.off_loop(self._queries.chains)
+
+    async def own_refusals(self, caller: Caller) -> list[Record]:
+        """Only what the caller was told at the time, so that a hidden tool still looks like one that does not exist."""
+        found = await self.search(Question(caller=caller.name, group="refused", type="call", since="30d"))
+        return [
+            {
+                "time": record["time"],
+                "name": (record.get("endpoint") and record.get("upstream_name")) or record.get("name") or record["method"],
+                "reason": record.get("reason")
+                or ("The arguments did not fit the tool's schema." if record["outcome"] == "invalid_arguments" else None)
+                or ("The server has changed, and awaits review." if record["outcome"] == "drift" else None)
+                or ("It was blocked while it ran." if record["outcome"] == "blocked" else "There is no such thing for you."),
+            }
+            for record in found["records"]
+        ]
+
+    def export(self, question: Question, form: str) -> Iterator[bytes]:
+        """Blocking, and in chunks large enough to be worth a trip to a thread."""
+        records = self._queries.export(question.as_filter())
+        return _in_chunks(as_csv(records) if form == "csv" else as_json_lines(records))
+
+
+def _in_chunks(lines: Iterator[bytes]) -> Iterator[bytes]:
+    chunk = bytearray()
+    for line in lines:
+        chunk += line
+        if len(chunk) >= _EXPORT_CHUNK:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)
