@@ -1,6 +1,7 @@
 """The journal's format: JSON lines, each ending in a keyed hash of itself and the line before."""
 
 import hashlib
+import os
 import re
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -14,10 +15,12 @@ from gateway.store.state import StateDirectory
 FORMAT: Final = 1
 FIRST_PREVIOUS: Final = b"0" * 32
 KEY_FILE: Final = "audit.key"
+# Seals the last record that retention removed, so that a head cannot pass for it.
+EXPIRED: Final = b"expired"
 
 _MAC_FIELD = b',"mac":"'
 _SUFFIX_LENGTH = len(_MAC_FIELD) + 32 + len(b'"}\n')
-_FILE_NAME = re.compile(r"(\d{8}T\d{6}Z-[0-9a-f]{8})-(\d{6,})\.jsonl")
+_FILE_NAME = re.compile(r"((\d{8}T\d{6}Z-[0-9a-f]{8})-\d{6,}\.jsonl)(?:\.gz)?")
 
 
 class AuditKey:
@@ -58,13 +61,13 @@ class Head(NamedTuple):
     seq: int
     last: str
 
-    def to_line(self, chain: str, key: AuditKey) -> bytes:
+    def to_line(self, chain: str, key: AuditKey, purpose: bytes = b"head") -> bytes:
         fields = {"v": FORMAT, "chain": chain, "seq": self.seq, "last": self.last}
-        return key.seal(b"head", msgspec.json.encode(fields)[:-1])[0]
+        return key.seal(purpose, msgspec.json.encode(fields)[:-1])[0]
 
     @classmethod
-    def from_line(cls, line: bytes, chain: str, key: AuditKey) -> "Head | None":
-        fields = msgspec.json.decode(line) if key.is_intact(b"head", line) else {}
+    def from_line(cls, line: bytes, chain: str, key: AuditKey, purpose: bytes = b"head") -> "Head | None":
+        fields = msgspec.json.decode(line) if key.is_intact(purpose, line) else {}
         return cls(fields["seq"], fields["last"]) if fields.get("chain") == chain else None
 
 
@@ -72,10 +75,18 @@ def file_name(chain: str, part: int) -> str:
     return f"{chain}-{part:06}.jsonl"
 
 
+def files_in(state: StateDirectory) -> dict[str, str]:
+    """Each file's name before compression, in order, with its chain."""
+    try:
+        names = sorted(os.listdir(state.root / "audit"))
+    except FileNotFoundError:
+        return {}
+    return {match[1]: match[2] for name in names if (match := _FILE_NAME.fullmatch(name))}
+
+
 def chains_in(state: StateDirectory) -> dict[str, list[Path]]:
     """Each chain's files in order, oldest chain first."""
     chains: dict[str, list[Path]] = {}
-    for path in sorted((state.root / "audit").glob("*.jsonl")):
-        if match := _FILE_NAME.fullmatch(path.name):
-            chains.setdefault(match[1], []).append(path)
+    for name, chain in files_in(state).items():
+        chains.setdefault(chain, []).append(state.root / "audit" / name)
     return chains

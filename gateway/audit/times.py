@@ -5,6 +5,9 @@ from datetime import UTC, datetime, timedelta
 from gateway.config.problems import SetupError
 from gateway.config.units import parse_duration
 
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+
 
 def read_time(text: str) -> str:
     """An ISO time, in UTC unless it names a zone, or an age."""
@@ -20,6 +23,14 @@ def read_time(text: str) -> str:
 
 def write_time(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def to_micros(text: str) -> int:
+    return (datetime.fromisoformat(read_time(text)) - EPOCH) // MICROSECOND
+
+
+def from_micros(micros: int) -> str:
+    return write_time(EPOCH + micros * MICROSECOND)
 
 
 def shown_time(seconds: float) -> str:

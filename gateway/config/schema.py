@@ -1,6 +1,6 @@
 """What `wicket.yaml` may hold."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -32,6 +32,12 @@ class Audit(Section):
     """Keys the hash chain. Default: a key made in the state directory."""
     file_size: Size = written("128MiB")
     """A new journal file starts when one reaches this."""
+    compress_after: Duration | None = written("1h")
+    """A closed file is compressed once its last record is this old. `null` leaves files as they are."""
+    retention: Duration | None = None
+    """A file is deleted once its last record is this old. Default: nothing is deleted."""
+    forward: list[Literal["stdout", "otlp"]] = []
+    """Where `wicket serve` also sends each record. The standard `OTEL_*` variables configure `otlp`."""
 
 
 class Metrics(Section):

@@ -1,0 +1,127 @@
+"""Reading a journal file from any position, whether or not it has been compressed.
+
+A compressed file is ordinary gzip, in blocks that each stand alone. Its first header lists where they start.
+"""
+
+import gzip
+import io
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, Final, cast
+
+# What reading a damaged file raises.
+UNREADABLE: Final = (OSError, EOFError, zlib.error, struct.error)
+
+_BLOCK = 1 << 16
+# A gzip header has room for 65,535 bytes.
+_MAX_BLOCKS = 8000
+_HEADER = struct.Struct("<10sH2sHQQ")
+_MAGIC = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff"
+_FIELD = b"WK"
+_EMPTY_BODY = b"\x03" + bytes(9)
+_GZIP = 31
+_CHUNK = 1 << 18
+
+
+def compressed(path: Path) -> Path:
+    return path.with_name(f"{path.name}.gz")
+
+
+def open_file(path: Path) -> IO[bytes]:
+    """`path` is the name before compression, and positions count the bytes before it."""
+    try:
+        return path.open("rb")
+    except FileNotFoundError:
+        file = compressed(path).open("rb")
+    header = file.read(_HEADER.size)
+    if len(header) == _HEADER.size and header.startswith(_MAGIC) and header[12:14] == _FIELD:
+        return io.BufferedReader(_Blocks(file, *_HEADER.unpack(header)[-2:]))
+    # Compressed by another program: it reads the same, only slower.
+    file.close()
+    return cast(IO[bytes], gzip.open(compressed(path)))
+
+
+def size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        with open_file(path) as file:
+            return file.seek(0, os.SEEK_END)
+
+
+def whole_lines(file: IO[bytes], position: int) -> Iterator[bytes]:
+    """Many lines at a time. A last line that is still being written is left out."""
+    file.seek(position)
+    while chunk := file.read(_CHUNK):
+        if not chunk.endswith(b"\n"):
+            chunk += file.readline()
+        if not chunk.endswith(b"\n"):
+            if whole := chunk[: chunk.rfind(b"\n") + 1]:
+                yield whole
+            return
+        yield chunk
+
+
+def compress(path: Path) -> Iterator[None]:
+    """Pauses after each block. The original stays until its copy is on disk. One process may do this at a time."""
+    draft, size = path.with_name(".compressing"), path.stat().st_size
+    block = max(_BLOCK, size // _MAX_BLOCKS + 1)
+    table = struct.Struct(f"<{-(-size // block) + 1}Q")
+    try:
+        with path.open("rb") as source, open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as to:
+            to.write(_HEADER.pack(_MAGIC, table.size + 20, _FIELD, table.size + 16, size, block))
+            to.write(bytes(table.size) + _EMPTY_BODY)
+            starts = [to.tell()]
+            for _ in range(0, size, block):
+                starts.append(starts[-1] + to.write(zlib.compress(source.read(block), 2, _GZIP)))
+                yield
+            to.seek(_HEADER.size)
+            to.write(table.pack(*starts))
+            to.flush()
+            os.fsync(to.fileno())
+        draft.replace(compressed(path))
+        path.unlink()
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class _Blocks(io.RawIOBase):
+    def __init__(self, file: IO[bytes], size: int, block: int) -> None:
+        self._file = file
+        self._size = size
+        self._block = max(block, 1)
+        self._position = 0
+        self._loaded = -1, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        number, within = divmod(self._position, self._block)
+        if self._loaded[0] != number:
+            self._file.seek(_HEADER.size + 8 * number)
+            start, end = struct.unpack("<2Q", self._file.read(16))
+            if not start < end < start + 2 * self._block:
+                raise OSError("its table of blocks is damaged")
+            self._file.seek(start)
+            self._loaded = number, zlib.decompress(self._file.read(end - start), _GZIP)
+        piece = self._loaded[1][within : within + len(buffer)]
+        buffer[: len(piece)] = piece
+        self._position += len(piece)
+        return len(piece)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
