@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -82,23 +82,31 @@ async def running(in_force: PolicyInForce, serving: str) -> AsyncIterator[Gatewa
             await pipeline.close()
 
 
-async def serve_http(setup: Setup, started: Callable[[str], None]) -> None:
+async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
     """Until a signal. `started` is given the gateway's address."""
+    from gateway.audit.queries import AuditQueries
+    from gateway.audit.upkeep import Upkeep
+    from gateway.dashboard.review import Review
     from gateway.dashboard.site import build_scrape_site, build_site
     from gateway.hosts.front import Front
     from gateway.hosts.listener import Listener
     from gateway.hosts.sign_in import SignIn
+    from gateway.store.index import open_index
 
     config, in_force, stop = setup.config, locked_policy(setup), _stop_on_signal()
     listeners = [Listener(config.listen, config.tls, "listen")]
     if config.metrics.listen:
         listeners.append(Listener(config.metrics.listen, None, "metrics.listen"))
     _load_sdk()
-    async with running(in_force, listeners[0].url) as gateway:
-        pipeline = gateway.pipeline
+    state = StateDirectory(config.state_dir)
+    async with AsyncExitStack() as stack:
+        gateway = await stack.enter_async_context(running(in_force, listeners[0].url))
+        pipeline, index = gateway.pipeline, stack.enter_context(closing(open_index(state)))
+        stack.push_async_callback(asyncio.to_thread, Upkeep(state, config.audit, pipeline.recorder.journal).close)
+        pipeline.listening_at = listeners[0].url
         await pipeline.decisions.refresh()
         sign_in = SignIn(pipeline)
-        front = Front(pipeline, sign_in, build_site(pipeline, sign_in))
+        front = Front(pipeline, sign_in, build_site(pipeline, sign_in, Review(index, AuditQueries(index, state))))
         gateway.chores.append(front.maintain)
         listeners[0].start(front, config.limits.drain)
         pipeline.pool.warm_up()

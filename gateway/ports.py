@@ -1,6 +1,6 @@
 """What the layers know of each other: who is calling, and the way back to their host."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import msgspec
@@ -17,6 +17,8 @@ class Caller:
     roles: frozenset[str] = frozenset()
     # The hash of its key, if that is how it signed in.
     key: bytes | None = None
+    # The token that it signed in with instead. It goes nowhere but to its issuer, to be exchanged.
+    token: str | None = field(default=None, repr=False, compare=False)
 
 
 class Host(msgspec.Struct, eq=False):

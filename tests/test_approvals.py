@@ -122,7 +122,7 @@ def test_a_confirmation_cannot_be_made_up_or_replayed(shared):
 
 
 def test_a_waiting_call_goes_on_when_approved_and_requests_survive_a_restart(wicket):
-    wicket.serve({"p": wicket.puppet()}, personas=PERSONAS, limits={"drain": "100ms"})
+    wicket.serve({"p": wicket.puppet()}, personas=PERSONAS)
     host = wicket.host("held")
     waiting = host.begin("p__destroy", what="now")
     decide(wicket, eventually(lambda: wicket.get("/api/approvals").json())[0]["id"])
@@ -131,7 +131,7 @@ def test_a_waiting_call_goes_on_when_approved_and_requests_survive_a_restart(wic
     cut_short = host.begin("p__destroy", what="later")
     (request,) = eventually(lambda: wicket.get("/api/approvals").json())
     wicket.restart()
-    assert "stopped" in text_of(cut_short.result())
+    assert "Repeat it later" in text_of(cut_short.result())
     decide(wicket, request["id"])
     wicket.host("held").text("p__destroy", what="later")
 

@@ -151,7 +151,15 @@ def test_which_values_are_secrets(tmp_path):
     loaded(
         tmp_path,
         json.dumps(
-            {"servers": {"a": {"command": "x", "env": env | embedded, "args": ["--header", f"Authorization: Bearer {hidden[2]}"]}}}
+            {
+                "servers": {
+                    "a": {
+                        "command": "x",
+                        "env": env | embedded,
+                        "args": ["--header", f"Authorization: Bearer {hidden[2]}"],
+                    }
+                }
+            }
         ),
     )
     assert set(load(tmp_path / "wicket.yaml").secrets.values) == set(hidden)

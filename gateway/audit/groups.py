@@ -6,7 +6,7 @@ from typing import Any, Final
 GROUPS: Final = ("ok", "refused", "waiting", "failed", "unknown")
 
 _REFUSED = (
-    "denied", "declined", "blocked", "drift", "rate_limited", "overloaded", "refused", "refused_question", 
+    "denied", "declined", "blocked", "drift", "rate_limited", "overloaded", "refused", "refused_question",
     "invalid_arguments",
 )  # fmt: skip
 _BY_OUTCOME = {

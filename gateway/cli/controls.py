@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from gateway.cli.common import config_option, json_option, load_setup, operator_name, print_json, print_table, run, say
+from gateway.cli.common import config_option, json_option, operator_name, print_json, print_table, run, say
 from gateway.config.problems import SetupError
 from gateway.protocol.text import printable
 

@@ -13,6 +13,7 @@ from gateway.config.units import (
     Address,
     CallerName,
     Duration,
+    HttpUrl,
     LocalPath,
     Name,
     Size,
@@ -83,6 +84,8 @@ class Config(Section):
     """The address to serve on."""
     state_dir: LocalPath = written(".wicket")
     """Where the journal, keys and servers' folders are kept."""
+    public_url: HttpUrl | None = None
+    """Where hosts and browsers reach the gateway, if not at `listen`, such as `https://mcp.example.com`."""
     tls: Tls | None = None
     allowed_hosts: Strings = ()
     """Names by which hosts reach the gateway, beside localhost, IP addresses and the name in `listen`."""

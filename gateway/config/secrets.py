@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote
 
 from gateway.config.schema import Config
 from gateway.config.servers import Server
@@ -14,7 +14,9 @@ SECRET = "secret"
 
 # Masking a shorter value would damage ordinary words.
 _MIN_LENGTH = 6
-_SECRET_NAME = re.compile(r"token|secret|pass|credential|auth(?!or(?!iz))|cookie|key(?!w|b)|(^|_)pat$|_pwd$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"token|secret|pass|credential|auth(?!or(?!iz))|cookie|key(?!w|b)|(^|_)pat$|_pwd$", re.IGNORECASE
+)
 _RANDOM_LOOKING = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[A-Za-z0-9+/=_.~-]{20,}")
 # Such as MAX_TOKENS and AUTH_MODE: masking their values would damage results.
 _SETTING_NAME = re.compile(r"^-*max[_-]|[_-](mode|type|method|limit|ttl|timeout|enabled)$", re.IGNORECASE)

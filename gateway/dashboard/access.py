@@ -68,7 +68,9 @@ class Access:
             del self._visits[own[0] if own else next(iter(self._visits))]
         self._visits[token := secrets.token_urlsafe(32)] = Visit(caller)
         self._pipeline.recorder.journal.event("dashboard_sign_in", caller=caller.name, address=address_of(request))
-        response.set_cookie(COOKIE, token, _LIFETIME, path="/ui", secure=is_secure(request), httponly=True, samesite="lax")
+        response.set_cookie(
+            COOKIE, token, _LIFETIME, path="/ui", secure=is_secure(request), httponly=True, samesite="lax"
+        )
 
     def end_visit(self, request: Request, response: Response) -> None:
         self._visits.pop(request.cookies.get(COOKIE, ""), None)
@@ -81,4 +83,8 @@ def address_of(request: Request) -> str:
 
 def is_secure(request: Request) -> bool:
     """Behind a proxy, only the browser knows. A false claim here can only lose the claimant their own cookie."""
-    return "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"), request.headers.get("origin", "")[:5])
+    return "https" in (
+        request.url.scheme,
+        request.headers.get("x-forwarded-proto"),
+        request.headers.get("origin", "")[:5],
+    )

@@ -15,7 +15,7 @@ from gateway.pipeline.status import status_of
 from gateway.policy.decision import Policy
 from gateway.ports import Caller, Host
 from gateway.protocol.offer import Offer
-from gateway.protocol.rawjson import encode, encode_canonically, value_of
+from gateway.protocol.rawjson import encode_canonically, value_of
 from gateway.protocol.revisions import STATELESS
 
 Data = dict[str, Any]
@@ -56,7 +56,13 @@ class Inventory:
         in_force.sanitiser.clean(said)
         tools = [self._about(entry) for entry in self._tools(name)]
         diffs = _diffs(in_force.lock.servers[name], live) if live and found["drift"] else []
-        return {**found, "stderr": value_of(said["lines"]), "diffs": diffs, "listed": tools, "lock": in_force.setup.command("lock")}
+        return {
+            **found,
+            "stderr": value_of(said["lines"]),
+            "diffs": diffs,
+            "listed": tools,
+            "lock": in_force.setup.command("lock"),
+        }
 
     def tool(self, name: str) -> Data:
         entry = self._policy.find(None, "tools", name)
@@ -80,14 +86,16 @@ class Inventory:
 
     def access(self, usage: dict[tuple[str, str], int], server: str = "", start: int = 0) -> Data:
         used: Counter[tuple[str, str]] = Counter()
-        for (personas, tool), count in usage.items():
-            used.update({(persona, tool): count for persona in personas.split("+")})
+        for (held, tool), count in usage.items():
+            used.update({(persona, tool): count for persona in held.split("+")})
         names, entries = list(self._policy.config.personas), self._tools(server)
         end = start + max(10, _MAX_CELLS // max(len(names), 1))
         rows = [
             {
                 **self._about(entry),
-                "personas": {name: {**self._standing(name, entry), "calls": used[name, entry.exposed]} for name in names},
+                "personas": {
+                    name: {**self._standing(name, entry), "calls": used[name, entry.exposed]} for name in names
+                },
             }
             for entry in entries[start:end]
         ]
@@ -108,7 +116,13 @@ class Inventory:
 
     def _tools(self, server: str = "") -> list[Entry]:
         by_server = self._policy.catalog.by_server
-        return [entry for name, entries in by_server.items() if server in ("", name) for entry in entries if entry.kind == "tools"]
+        return [
+            entry
+            for name, entries in by_server.items()
+            if server in ("", name)
+            for entry in entries
+            if entry.kind == "tools"
+        ]
 
     def _about(self, entry: Entry) -> Data:
         blocked, about = self._pipeline.decisions.blocked, entry.definition.get("description")
@@ -124,10 +138,16 @@ class Inventory:
         decision, setup = self._policy.decide(persona, entry), self._pipeline.in_force.setup
         if decision.effect == "deny":
             where = f"{decision.rule}, line {setup.document.line_of(decision.location)}"
-            return {"state": "denied", "reason": f"{_WHY_NOT.get(str(decision.location[-1]), 'It is hidden')} ({where})"}
+            return {
+                "state": "denied",
+                "reason": f"{_WHY_NOT.get(str(decision.location[-1]), 'It is hidden')} ({where})",
+            }
         rules, held = self._policy.conditions_on(decision.persona, entry)
         if entry.tool_class in held:
-            return {"state": "approval", "reason": f"Each call needs a person's yes (personas.{decision.persona}.approve)"}
+            return {
+                "state": "approval",
+                "reason": f"Each call needs a person's yes (personas.{decision.persona}.approve)",
+            }
         if rules:
             return {"state": "rules", "reason": "; ".join(f"{item.rule.then} when {item.rule.when}" for item in rules)}
         return {"state": "allowed", "reason": f"Its class, {entry.tool_class}, is within the persona's access"}

@@ -13,11 +13,11 @@ from starlette.routing import Route
 
 from gateway import __version__
 from gateway.config.people import Role
-from gateway.hosts.http import HttpRefusal
 from gateway.config.problems import NotFound
-from gateway.store.database import StoreUnavailable
+from gateway.hosts.http import HttpRefusal
 from gateway.ports import Caller
 from gateway.protocol.rawjson import encode
+from gateway.store.database import StoreUnavailable
 
 MAX_BODY = 64 * 1024
 

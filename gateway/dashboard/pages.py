@@ -44,7 +44,9 @@ class Pages:
             if isinstance(values, Response):
                 return values
             notice, visit.notice = visit.notice, None
-            return render(template, **await self._frame(visit), **values, section=template, query=query, here=here, notice=notice)
+            return render(
+                template, **await self._frame(visit), **values, section=template, query=query, here=here, notice=notice
+            )
 
         return Route(f"/ui{path}", serve)
 
@@ -89,7 +91,10 @@ class Pages:
             self.access.end_visit(request, response := RedirectResponse("/ui/sign-in", 303))
             return response
 
-        return [Route("/ui/sign-in", sign_in, methods=["GET", "POST"]), Route("/ui/sign-out", sign_out, methods=["POST"])]
+        return [
+            Route("/ui/sign-in", sign_in, methods=["GET", "POST"]),
+            Route("/ui/sign-out", sign_out, methods=["POST"]),
+        ]
 
     async def problem(self, visit: Visit, error: Exception) -> Response:
         text = str(error.error if isinstance(error, HttpRefusal) else error)

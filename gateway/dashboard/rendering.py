@@ -41,11 +41,15 @@ def _link(path: str, base: dict[str, Any] | None = None, /, **changes: Any) -> s
 def _duration(ms: float | None) -> str:
     if ms is None:
         return ""
-    return f"{ms / 1000:,.3g} s" if 999.5 <= ms < 999_500 else f"{ms:.3g} ms" if ms < 1000 else f"{ms / 60_000:,.0f} min"
+    return (
+        f"{ms / 1000:,.3g} s" if 999.5 <= ms < 999_500 else f"{ms:.3g} ms" if ms < 1000 else f"{ms / 60_000:,.0f} min"
+    )
 
 
 def _compact(number: float) -> str:
-    size, letter = next(((size, letter) for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if number >= size), (1, ""))
+    size, letter = next(
+        ((size, letter) for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if number >= size), (1, "")
+    )
     return f"{number / size:.4g}{letter}"
 
 

@@ -37,8 +37,9 @@ class Question(msgspec.Struct, forbid_unknown_fields=True):
     named: bool = False
 
     def as_filter(self) -> Filter:
-        given = {name: getattr(self, name) for name in Question.__struct_fields__ if getattr(self, name)}
-        return Filter(**given | {name: read_time(given[name]) for name in ("since", "until") if name in given})
+        given: Record = {name: getattr(self, name) for name in Question.__struct_fields__ if getattr(self, name)}
+        given |= {name: read_time(given[name]) for name in ("since", "until") if name in given}
+        return Filter(**given)
 
 
 class Review:
@@ -81,11 +82,19 @@ class Review:
         return [
             {
                 "time": record["time"],
-                "name": (record.get("endpoint") and record.get("upstream_name")) or record.get("name") or record["method"],
+                "name": (record.get("endpoint") and record.get("upstream_name"))
+                or record.get("name")
+                or record["method"],
                 "reason": record.get("reason")
-                or ("The arguments did not fit the tool's schema." if record["outcome"] == "invalid_arguments" else None)
+                or (
+                    "The arguments did not fit the tool's schema." if record["outcome"] == "invalid_arguments" else None
+                )
                 or ("The server has changed, and awaits review." if record["outcome"] == "drift" else None)
-                or ("It was blocked while it ran." if record["outcome"] == "blocked" else "There is no such thing for you."),
+                or (
+                    "It was blocked while it ran."
+                    if record["outcome"] == "blocked"
+                    else "There is no such thing for you."
+                ),
             }
             for record in found["records"]
         ]

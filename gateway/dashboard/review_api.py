@@ -55,7 +55,9 @@ class ReviewApi:
             audited("audit/chains", "The state of the hash chains", lambda *_: review.chains()),
             audited("calls/{name}", "One call, by its id, and its neighbours", lambda _, q: review.call(q.name), Named),
             audited("servers", "Each server's health", lambda *_: inventory.servers()),
-            audited("servers/{name}", "One server, with its stderr and drift", lambda _, q: inventory.server(q.name), Named),
+            audited(
+                "servers/{name}", "One server, with its stderr and drift", lambda _, q: inventory.server(q.name), Named
+            ),
             audited("tools/{name}", "One tool, and who may call it", lambda _, q: inventory.tool(q.name), Named),
             audited("callers/{name:path}", "One caller", lambda _, q: inventory.caller(q.name), Named),
             audited("access", "Personas by tools, with reasons and use", self.access, Matrix),
@@ -63,7 +65,10 @@ class ReviewApi:
         ]
 
     async def export(self, _: Caller, wanted: Export) -> StreamingResponse:
-        saving = {"Content-Disposition": f'attachment; filename="wicket-audit.{wanted.format}"', "Cache-Control": "no-store"}
+        saving = {
+            "Content-Disposition": f'attachment; filename="wicket-audit.{wanted.format}"',
+            "Cache-Control": "no-store",
+        }
         return StreamingResponse(self.review.export(wanted, wanted.format), 200, saving, _MEDIA_TYPES[wanted.format])
 
     async def access(self, _: Caller, wanted: Matrix) -> dict[str, Any]:

@@ -36,7 +36,12 @@ class Views:
             pages.page("", "overview", (), self.overview),
             pages.page("/audit", "audit", ("auditor",), self.audit),
             pages.page("/audit/tail", "", ("auditor",), self.tail),
-            pages.page("/audit/export", "", ("auditor",), lambda visit, query: self._reading.export(visit.caller, _as(Export, query))),
+            pages.page(
+                "/audit/export",
+                "",
+                ("auditor",),
+                lambda visit, query: self._reading.export(visit.caller, _as(Export, query)),
+            ),
             pages.page("/calls/{name}", "call", ("auditor",), lambda _, query: self._review.call(query["name"])),
             pages.page("/servers", "servers", ("auditor", "approver"), self.servers),
             pages.page("/servers/{name}", "server", ("auditor",), self.server),
@@ -65,7 +70,8 @@ class Views:
             "servers": self._inventory.servers(),
             "blocks": len(await self._acting.controls.blocks()) if pipeline.decisions.blocked else 0,
             "troubles": [
-                pipeline.recorder.journal.failure and f"Calls are refused: the journal cannot be written ({pipeline.recorder.journal.failure}).",
+                pipeline.recorder.journal.failure
+                and f"Calls are refused: the journal cannot be written ({pipeline.recorder.journal.failure}).",
                 pipeline.config_error and f"The configuration on disk is not in force. {pipeline.config_error}",
                 *(await self._review.chains())["problems"][:1],
             ],
@@ -75,8 +81,15 @@ class Views:
         wanted, policy = _as(Search, query), self._pipeline.in_force.policy
         # Taken first, so that no record falls between the page and its live tail.
         cursor = (await self._review.newer(wanted))["cursor"]
-        tools = [entry.exposed for entries in policy.catalog.by_server.values() for entry in entries if entry.kind == "tools"]
-        choices = {"caller": policy.config.callers, "persona": policy.config.personas, "server": policy.config.servers, "tool": tools}
+        tools = [
+            entry.exposed for entries in policy.catalog.by_server.values() for entry in entries if entry.kind == "tools"
+        ]
+        choices: Values = {
+            "caller": policy.config.callers,
+            "persona": policy.config.personas,
+            "server": policy.config.servers,
+            "tool": tools,
+        }
         return {
             **await self._review.search(wanted, wanted.limit, wanted.before),
             "cursor": cursor,
@@ -107,16 +120,24 @@ class Views:
         return {"subject": self._inventory.caller(name), **await self._focused(query, caller=name)}
 
     async def access(self, visit: Visit, query: Query) -> Values:
-        return {**await self._reading.access(visit.caller, _as(Matrix, query)), "servers": list(self._pipeline.pool.upstreams)}
+        return {
+            **await self._reading.access(visit.caller, _as(Matrix, query)),
+            "servers": list(self._pipeline.pool.upstreams),
+        }
 
     async def approvals(self, visit: Visit, _: Query) -> Values:
-        return {"requests": await self._acting.approvals(visit.caller, Which(all=True)), "grants": await self._acting.controls.grants()}
+        return {
+            "requests": await self._acting.approvals(visit.caller, Which(all=True)),
+            "grants": await self._acting.controls.grants(),
+        }
 
     async def block(self, visit: Visit, form: Query) -> str:
         return "The {kind} {name} is blocked.".format_map(await self._acting.block(visit.caller, _as(Target, form)))
 
     async def unblock(self, visit: Visit, form: Query) -> str:
-        return "The {kind} {name} is no longer blocked.".format_map(await self._acting.unblock(visit.caller, _as(Target, form)))
+        return "The {kind} {name} is no longer blocked.".format_map(
+            await self._acting.unblock(visit.caller, _as(Target, form))
+        )
 
     async def decide(self, visit: Visit, form: Query) -> str:
         if form.pop("verdict", "") == "approve":
@@ -130,7 +151,12 @@ class Views:
         # Links from a chart lead to exactly the records that it counted.
         scope = {name: getattr(question, name) for name in ("caller", "server", "tool", "persona", "until")}
         scope |= {"since": question.since or "24h", "named": "true"}
-        return {"overview": overview, "calls": calls_chart(overview), "latency": latency_chart(overview), "scope": scope}
+        return {
+            "overview": overview,
+            "calls": calls_chart(overview),
+            "latency": latency_chart(overview),
+            "scope": scope,
+        }
 
     async def _focused(self, query: Query, **about: str) -> Values:
         period = {name: query[name] for name in ("since", "until") if name in query}

@@ -11,9 +11,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from gateway.app import serve_http
+from gateway.background import Background
 from gateway.catalog.lock import read_lock, write_lock
 from gateway.config.loading import Setup, load
 from gateway.config.problems import SetupError
+from gateway.demo.warm_up import make_calls
 from gateway.identity.keys import mint_key
 from gateway.locking.surveys import survey_servers
 from gateway.store.state import StateDirectory, replace_file
@@ -30,7 +32,14 @@ async def run_demo(folder: Path, show: Callable[[str], None]) -> None:
             raise offer
         lock.servers[name] = offer
     write_lock(setup.lock_path, lock)
-    await serve_http(setup, lambda url: show(_welcome(setup, url)))
+
+    async def begin(url: str) -> None:
+        await make_calls(setup.config, url)
+        show(_welcome(setup, url))
+
+    background = Background()
+    await serve_http(setup, lambda url: background.start(begin(url)))
+    await background.stop()
 
 
 def _configuration_in(folder: Path) -> Path:
@@ -66,6 +75,7 @@ def _welcome(setup: Setup, url: str) -> str:
     return "\n".join(
         [
             f"Wicket is serving {', '.join(setup.config.enabled_servers)} at {url}/mcp",
+            f"The dashboard is at {url}/ui; sign in with the admin key.",
             "\nA key for each persona:",
             *(f"  {persona:<9} {key}" for persona, key in keys.items()),
             "\nFor a host, such as Claude Code (.mcp.json) or Cursor (.cursor/mcp.json):",

@@ -4,8 +4,8 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any
 from time import monotonic
+from typing import Any
 
 import msgspec
 

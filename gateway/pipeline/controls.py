@@ -104,9 +104,7 @@ def _proper_name(policy: Policy, kind: str, name: str) -> str:
     elif kind == "server":
         known = list(config.servers)
     elif kind == "tool":
-        tools = [
-            entry for entries in policy.catalog.by_server.values() for entry in entries if entry.kind == "tools"
-        ]
+        tools = [entry for entries in policy.catalog.by_server.values() for entry in entries if entry.kind == "tools"]
         name = next((entry.exposed for entry in tools if name in entry.spellings), name)
         known = [entry.exposed for entry in tools]
         known += [
@@ -119,4 +117,3 @@ def _proper_name(policy: Policy, kind: str, name: str) -> str:
     if name not in known:
         raise NotFound(f"There is no {kind} {name[:200]!r}. {choose_from(name, known)}")
     return name
-

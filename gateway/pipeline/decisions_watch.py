@@ -28,7 +28,7 @@ class DecisionsWatch:
         self.state = state
         self._newly_blocked = newly_blocked
         self._awaited: dict[asyncio.Event, str] = {}
-        self._is_failing = False
+        self._is_failing = self._is_stopping = False
 
     @cached_property
     def database(self) -> "Database":
@@ -73,9 +73,15 @@ class DecisionsWatch:
         try:
             with suppress(TimeoutError):
                 await asyncio.wait_for(event.wait(), timeout)
-            return event.is_set()
+            return event.is_set() and not self._is_stopping
         finally:
             del self._awaited[event]
+
+    def stop_waiting(self) -> None:
+        """Requests outlast a restart, so their calls need not hold it up."""
+        self._is_stopping = True
+        for event in self._awaited:
+            event.set()
 
     def close(self) -> None:
         if "database" in vars(self):

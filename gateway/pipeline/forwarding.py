@@ -93,4 +93,6 @@ class Forwarder:
         seconds = min(lifetime / 1000, _MAX_TASK_HOLD) if isinstance(lifetime, int | float) else _MAX_TASK_HOLD
         if slot := self._pool.slots.get(key_for(relay.upstream, context.host)):
             slot.held_until = max(slot.held_until, time.monotonic() + seconds)
-            self.started_tasks.add(str(task.get("taskId")), StartedTask(context.record.fields, context.entry, slot, upstream_id))
+            self.started_tasks.add(
+                str(task.get("taskId")), StartedTask(context.record.fields, context.entry, slot, upstream_id)
+            )

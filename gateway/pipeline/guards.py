@@ -14,7 +14,7 @@ from gateway.pipeline.in_force import PolicyInForce
 from gateway.pipeline.refusal import Refusal
 from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.throttles import Throttles, limits_on
-from gateway.policy.decision import Decision
+from gateway.policy.decision import NOT_FOUND, Decision
 from gateway.protocol.rawjson import Object, decode, encode
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ class Guards:
         held = list(limits)
 
         async def aside(waiting: Awaitable[T]) -> T:
-            """A call that waits for a person takes nobody's place, and must still be allowed when they have answered."""
+            """A call that waits for a person takes nobody's place, and must still be allowed afterwards."""
             self.throttles.leave(held)
             held.clear()
             if answer := await waiting:
@@ -106,7 +106,9 @@ class Guards:
         entry, arguments = policy.find(was.server, "tools", was.name), decode(encode(params.get("arguments"))) or {}
         decision = policy.decide_call(caller, entry, arguments) if caller and entry else NOT_FOUND
         if decision.effect == "deny":
-            raise _refused(context, replace(decision, reason="The policy changed while this call waited, and refuses it now."))
+            raise _refused(
+                context, replace(decision, reason="The policy changed while this call waited, and refuses it now.")
+            )
 
     async def _run_hooks(self, context: Context, entry: Entry, params: Object, decision: Decision) -> Decision:
         fields, given = context.record.fields, encode(context.request.params.get("arguments") or {})

@@ -55,6 +55,8 @@ class Pipeline:
         self.in_force = in_force
         self.recorder = recorder
         self.is_stopping = False
+        # Where it listens for HTTP, if it does.
+        self.listening_at: str | None = None
         # Why the files on disk are not wholly in force, if so.
         self.config_error: str | None = None
         # Called after a reload, before anything is sent under the new policy.
@@ -74,7 +76,10 @@ class Pipeline:
         self._forwarder = forwarder = Forwarder(pool, journal, seals, rounds, known)
         self._guards = guards = Guards(in_force, forwarder, rounds, decisions, Approving(decisions, events))
         self._lists = ResourceLists(pool, known, partial(audience.list_changed, "resources"))
-        resources, following = Resources(forwarder, guards, self._lists, known), tasks.Tasks(pool, forwarder, guards, seals)
+        resources, following = (
+            Resources(forwarder, guards, self._lists, known),
+            tasks.Tasks(pool, forwarder, guards, seals),
+        )
         self.subscriptions = subscriptions = Subscriptions(pool, audience, resources, following, journal)
         self._handlers: dict[str, Handler] = {
             **{method: partial(named.list_locked, kind) for kind, (method, _) in LISTING.items()},
@@ -92,6 +97,11 @@ class Pipeline:
     @property
     def limits(self) -> Limits:
         return self.in_force.setup.config.limits
+
+    @property
+    def public_url(self) -> str | None:
+        """The start of a link to this gateway's pages. None if it serves no HTTP."""
+        return self.listening_at and (self.in_force.setup.config.public_url or self.listening_at).rstrip("/")
 
     async def serve(self, host: Host, request: Request, channel: Channel) -> Object:
         """The result, or an `RpcError`."""
@@ -174,6 +184,7 @@ class Pipeline:
     def begin_stopping(self) -> None:
         self.is_stopping = True
         self.subscriptions.end_listens()
+        self.decisions.stop_waiting()
         asyncio.get_running_loop().call_later(self.limits.drain, self.interrupt, lambda _: True, "The gateway stopped.")
 
     def open_session(self, host: Host, notify: Callable[[str, Object], None]) -> None:

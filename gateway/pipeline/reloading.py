@@ -74,7 +74,9 @@ def _read_again(old: Setup) -> tuple[PolicyInForce, list[str]]:
     kept = {name: getattr(old.config, name) for name in _FIXED_AT_START}
     fixed = [name for name, value in kept.items() if getattr(setup.config, name) != value]
     # A secret that was rotated may still work, and may still be in what servers return.
-    secrets = Secrets([*dict.fromkeys(setup.secrets.given + old.secrets.given)][: len(setup.secrets.given) + _EARLIER_SECRETS])
+    secrets = Secrets(
+        [*dict.fromkeys(setup.secrets.given + old.secrets.given)][: len(setup.secrets.given) + _EARLIER_SECRETS]
+    )
     return locked_policy(replace(setup, secrets=secrets, config=setup.config.model_copy(update=kept))), fixed
 
 

@@ -107,7 +107,9 @@ class Policy:
             approve = self.config.personas[persona].approve
             is_named = any(map(compile_globs(approve).match, entry.spellings))
             # Holding writes and letting worse calls through would make no sense.
-            lowest = min((RANK[name] for name in RANK if is_named or name in map(str.lower, approve)), default=len(RANK))
+            lowest = min(
+                (RANK[name] for name in RANK if is_named or name in map(str.lower, approve)), default=len(RANK)
+            )
             held = frozenset(name for name in RANK if RANK[name] >= lowest)
             conditions = self._conditions[persona, entry] = rules_for(self.config, persona, entry), held
         return conditions

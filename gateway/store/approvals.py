@@ -87,7 +87,9 @@ def settle(
 
 def withdraw(connection: Connection, approval: str, approver: str, note: str | None) -> bool:
     """False if it neither is an unused approval nor led to a grant in force."""
-    unused = approvals.update().filter_by(id=approval, state="approved").values(state="denied", approver=approver, note=note)
+    unused = (
+        approvals.update().filter_by(id=approval, state="approved").values(state="denied", approver=approver, note=note)
+    )
     granted = grants.delete().filter_by(approval=approval).where(grants.c.expires > time.time())
     return connection.execute(unused).rowcount + connection.execute(granted).rowcount > 0
 

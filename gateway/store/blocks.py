@@ -20,11 +20,17 @@ def blocked_names(connection: Connection) -> frozenset[tuple[str, str]]:
     return frozenset((kind, name) for kind, *names in rows for name in names if name)
 
 
-def add_block(connection: Connection, kind: str, name: str, lasting_name: str | None, by: str, reason: str | None) -> None:
+def add_block(
+    connection: Connection, kind: str, name: str, lasting_name: str | None, by: str, reason: str | None
+) -> None:
     remove_block(connection, kind, name)
     if connection.execute(select(func.count()).select_from(blocks)).scalar_one() >= MAX_BLOCKS:
         raise SetupError(f"There are {MAX_BLOCKS:,} blocks, the most allowed. Unblock some.")
-    connection.execute(blocks.insert().values(kind=kind, name=name, lasting_name=lasting_name, blocked_by=by, reason=reason, created=time.time()))
+    connection.execute(
+        blocks.insert().values(
+            kind=kind, name=name, lasting_name=lasting_name, blocked_by=by, reason=reason, created=time.time()
+        )
+    )
 
 
 def remove_block(connection: Connection, kind: str, name: str) -> bool:
