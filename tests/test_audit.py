@@ -56,7 +56,9 @@ def test_listing_and_export(used):
     assert len(used.json("audit", "list", "-n", "3", "--since", "1h")) == 3
     assert used.json("audit", "list", "--until", "2020-01-01") == []
     assert "\x1b" not in used.run("audit", "list").stdout
-    assert used.run("audit", "export").stdout == "".join(path.read_text() for path in used.journal_files())
+    exported = map(json.loads, used.run("audit", "export", "--method", "tools/call").stdout.splitlines())
+    assert list(exported) == used.records(method="tools/call")
+    assert [record["name"] for record in used.json("audit", "list", "--text", TRACE.upper())] == ["p__echo_write"]
     (row,) = csv.DictReader(io.StringIO(used.run("audit", "export", "--format", "csv", "--decision", "deny").stdout))
     assert row["name"].startswith("'=cmd")
     assert "is not a time" in used.run("audit", "list", "--since", "soon", status=1).stderr

@@ -30,7 +30,7 @@ def expire_old(index: Database, state: StateDirectory, key: AuditKey, age: float
     cutoff, present = _ago(age), files_in(state)
     rows = index.read(lambda connection: connection.execute(sql.select(files).order_by(files.c.name)).all())
 
-    def is_due(file: sql.Row[Any]) -> bool:
+    def is_due(file: Any) -> bool:
         if file.latest >= cutoff:
             return False
         if file.is_closed or file.name not in present:
@@ -45,7 +45,7 @@ def expire_old(index: Database, state: StateDirectory, key: AuditKey, age: float
             yield file.name
 
 
-def _expire(connection: sql.Connection, state: StateDirectory, key: AuditKey, file: sql.Row[Any]) -> None:
+def _expire(connection: sql.Connection, state: StateDirectory, key: AuditKey, file: Any) -> None:
     """In an order that verifies after a crash at any step, and that can be done again."""
     if connection.execute(sql.select(files).where(files.c.id == file.id)).first() != file:
         return

@@ -94,6 +94,7 @@ class _Calls:
             for span, since, until in runs
             if span
         )
+        sources: list[tuple[sql.Table, Any, Sequence[Any], Condition]]
         sources = [(tallies, tallies.c.start, of_tallies, where & is_wanted) for where in in_runs]
         sources += [(entries, entries.c.time, of_entries, where) for where in self._untallied(runs)]
         sums: Sums = defaultdict(lambda: [0] * width)

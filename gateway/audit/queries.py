@@ -28,7 +28,7 @@ __all__ = ["GROUPS", "AuditQueries", "Filter", "Page", "Record", "group_of"]
 Record = dict[str, Any]
 # An entry's time and number, which order it.
 _Place = tuple[int, int]
-_Rows = Sequence[sql.Row[Any]]
+_Rows = Sequence[Any]
 
 _SCAN_SECONDS = 0.15
 # Entries that one statement looks through.
@@ -132,7 +132,8 @@ class AuditQueries:
 
         def read(connection: sql.Connection) -> dict[str, Any]:
             present, behind = files_in(self._state), unread(connection, self._state)
-            problems, last_of = [], {}
+            problems = []
+            last_of: dict[str, Any] = {}
             rows = connection.execute(sql.select(files).order_by(files.c.name)).all()
             for row in rows:
                 earlier = last_of.get(row.chain)
@@ -219,7 +220,7 @@ def _between(start: _Place, end: int, *, is_backwards: bool) -> tuple[Condition,
     return moment.between(start[0], end) & (is_later | (number > start[1])), [moment, number]
 
 
-def _problem_of(file: sql.Row[Any], earlier: sql.Row[Any] | None, state: StateDirectory) -> str | None:
+def _problem_of(file: Any, earlier: Any, state: StateDirectory) -> str | None:
     if file.problem:
         return str(file.problem)
     if earlier and earlier.is_closed and file.seq - file.records > earlier.seq:

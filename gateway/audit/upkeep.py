@@ -47,9 +47,9 @@ class Upkeep:
         self._index.close()
 
     def _run(self) -> None:
-        turn = FileLock(self._state.folder() / "index.upkeep", blocking=False)
+        turn = _turn(self._state)
         while not self._stopping.is_set():
-            with suppress(Timeout):
+            with suppress(Timeout, OSError):
                 if turn.is_locked or turn.acquire():
                     self._attempt("index the audit journal", self._follow)
                     self._attempt("compress or expire the audit journal", self._age)
@@ -89,3 +89,16 @@ class Upkeep:
                 is_expected = isinstance(error, SetupError | OSError)
                 log.error("Cannot %s, and will try again; calls go on. %s", what, error, exc_info=not is_expected)
             self._failures[what] = str(error)
+
+
+def is_kept_up(state: StateDirectory) -> bool:
+    """Whether a running gateway is indexing."""
+    try:
+        with _turn(state):
+            return False
+    except Timeout:
+        return True
+
+
+def _turn(state: StateDirectory) -> FileLock:
+    return FileLock(state.folder() / "index.upkeep", blocking=False)

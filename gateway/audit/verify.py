@@ -1,11 +1,16 @@
 """Checking every chain in the journal, and naming each record that is wrong."""
 
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
-from gateway.audit.chain import FIRST_PREVIOUS, FORMAT, AuditKey, Head, chains_in
+from gateway.audit.chain import EXPIRED, FIRST_PREVIOUS, FORMAT, AuditKey, Head, chains_in
+from gateway.audit.files import UNREADABLE, open_file
+from gateway.audit.indexer import marks_in
+from gateway.config.problems import SetupError
+from gateway.store.index import open_index
 from gateway.store.state import StateDirectory
 
 _MAX_PROBLEMS = 100
@@ -38,20 +43,36 @@ class Report:
 
 def verify(state: StateDirectory, key: AuditKey) -> Report:
     report = Report()
-    # Heads are read first: a running gateway's journal can then only be ahead of them.
+    marks = _marks(state, report)
+    # Marks and heads are read first: a running gateway's journal can then only be ahead of them.
     heads = {path.stem: path.read_bytes() for path in (state.root / "heads").glob("*.json")}
     chains = chains_in(state)
-    for chain in sorted(heads.keys() | chains.keys()):
+    for chain in sorted(heads.keys() | chains.keys() | marks.keys()):
         report.chains += 1
-        _ChainCheck(chain, key, report).run(chains.get(chain, []), heads.get(chain))
+        expired = state.root / "heads" / f"{chain}.expired"
+        _ChainCheck(chain, key, report, marks.get(chain), expired).run(chains.get(chain, []), heads.get(chain))
     known = {path for paths in chains.values() for path in paths}
     for stray in sorted(set((state.root / "audit").glob("*.jsonl")) - known):
         report.fail(f"{stray.name}: this is not a journal file's name; it was renamed or put here")
     return report
 
 
+def _marks(state: StateDirectory, report: Report) -> dict[str, Head]:
+    if not (state.root / "index.db").exists():
+        return {}
+    try:
+        with closing(open_index(state)) as index:
+            return index.read(marks_in)
+    except SetupError as error:
+        report.notes.append(f"the journal was not compared with its index. {error}")
+        return {}
+
+
 class _ChainCheck:
-    def __init__(self, chain: str, key: AuditKey, report: Report) -> None:
+    def __init__(self, chain: str, key: AuditKey, report: Report, mark: Head | None, expired: Path) -> None:
+        self._mark = mark
+        self._expired_path = expired
+        self._expired = 0
         self._chain = chain
         self._key = key
         self._report = report
@@ -64,19 +85,39 @@ class _ChainCheck:
     def run(self, paths: list[Path], head_line: bytes | None) -> None:
         fail = self._report.fail
         self._head = head = Head.from_line(head_line, self._chain, self._key) if head_line else None
+        self._skip_expired()
         for path in paths:
-            if not self._check_file(path, is_last=path == paths[-1]):
-                return
+            try:
+                if not self._check_file(path, is_last=path == paths[-1]):
+                    return
+            except UNREADABLE as error:
+                # Retention may have removed it since the folder was listed.
+                if not self._skip_expired():
+                    fail(f"{path.name}: it cannot be read past record {self._seq}: {error}")
         if head is None:
             fail(f"{self._chain}: its head in heads/ is {'altered' if head_line else 'missing'}")
-        elif head.seq > self._highest:
-            fail(f"{self._chain}: {_span(self._highest + 1, head.seq)} missing from the end")
+        if (end := max(head.seq if head else 0, self._mark.seq if self._mark else 0)) > self._highest:
+            fail(f"{self._chain}: {_span(self._highest + 1, end)} missing from the end")
         elif paths and not self._closed:
             self._report.notes.append(f"{paths[-1].name}: not closed; its gateway is running, or was killed")
 
+    def _skip_expired(self) -> bool:
+        """Goes on from the last record that retention removed. False if that is no further."""
+        if not self._expired_path.exists():
+            return False
+        last = Head.from_line(self._expired_path.read_bytes(), self._chain, self._key, EXPIRED)
+        if last is None:
+            self._report.fail(f"{self._chain}: {self._expired_path.name} in heads/ is altered")
+        if last is None or last.seq <= self._seq:
+            return False
+        self._report.notes.append(f"{self._chain}: {_span(self._seq + 1, last.seq)} past `audit.retention`")
+        self._expired = self._seq = self._highest = last.seq
+        self._previous = last.last.encode()
+        return True
+
     def _check_file(self, path: Path, *, is_last: bool) -> bool:
         """False if the rest of the chain cannot be judged."""
-        with path.open("rb") as file:
+        with open_file(path) as file:
             for number, line in enumerate(file, 1):
                 where = f"{path.name}:{number}"
                 if is_last and not line.endswith(b"\n"):
@@ -96,6 +137,11 @@ class _ChainCheck:
         except (msgspec.DecodeError, UnicodeDecodeError):
             fail(f"{where}: record {self._seq + 1} is not a readable record")
             self._seq, self._previous = self._seq + 1, None
+            return True
+        if link.seq <= self._expired == self._seq:
+            # Left by a crash while its file was being removed.
+            if link.type == "open":
+                self._report.notes.append(f"{where}: this file has expired, and is not checked")
             return True
         if link.seq == 1 and link.v > FORMAT:
             fail(f"{where}: written in format {link.v}, and this Wicket reads up to {FORMAT}. Upgrade it")
@@ -118,8 +164,9 @@ class _ChainCheck:
     def _is_genuine(self, link: _Link, line: bytes) -> bool:
         if link.type == "open" and link.chain != self._chain:
             return False
-        if self._head and self._head.seq == link.seq and self._head.last != link.mac:
-            return False
+        for known in (self._head, self._mark):
+            if known and known.seq == link.seq and known.last != link.mac:
+                return False
         return self._previous is None or self._key.is_intact(self._previous, line)
 
 

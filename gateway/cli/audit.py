@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +11,14 @@ from gateway.cli.common import config_option, counted, json_option, load_setup, 
 from gateway.protocol.text import printable
 
 if TYPE_CHECKING:
-    from gateway.audit.reading import Query
-    from gateway.store.state import StateDirectory
+    from gateway.audit.indexer import Indexer
+    from gateway.audit.queries import AuditQueries, Filter, Record
 
 _HEADS = ("TIME (UTC)", "CALLER", "PERSONA", "WHAT", "NAME", "OUTCOME", "RULE", "MS")
+_POLL_SECONDS = 0.2
+_PAGE = 1000
+# Bytes. Further behind than this, catching up is worth a word.
+_FAR_BEHIND = 64 << 20
 
 
 def _filters(command: Callable[..., None]) -> Callable[..., None]:
@@ -23,19 +26,44 @@ def _filters(command: Callable[..., None]) -> Callable[..., None]:
         command = click.option(f"--{name}", metavar="TIME", help="An ISO time or date (UTC), or an age such as 15m.")(
             command
         )
-    for name in ("outcome", "decision", "class", "tool", "server", "persona", "caller"):
+    command = click.option("--text", help="Only records with this in a name, rule, reason, argument or id.")(command)
+    for name in ("method", "outcome", "rule", "decision", "class", "tool", "server", "persona", "caller"):
         command = click.option(f"--{name}", help=f"Only records with this {name}.")(command)
     return config_option(command)
 
 
-def _open(path: Path, filters: dict[str, str | None]) -> tuple["StateDirectory", "Query"]:
-    from gateway.audit.reading import Query
+def _open(path: Path, options: dict[str, Any]) -> tuple["AuditQueries", "Filter", "Indexer"]:
+    from gateway.audit.indexer import Indexer
+    from gateway.audit.queries import AuditQueries, Filter
     from gateway.audit.times import read_time
+    from gateway.audit.upkeep import is_kept_up
+    from gateway.store.index import open_index
     from gateway.store.state import StateDirectory
 
-    since, until = (text and read_time(text) for text in (filters.pop("since"), filters.pop("until")))
-    equal = {"name" if field == "tool" else field: value for field, value in filters.items() if value}
-    return StateDirectory(load_setup(path).config.state_dir), Query(equal, since, until)
+    options |= {name: read_time(options[name]) for name in ("since", "until") if options[name]}
+    wanted = Filter(tool_class=options.pop("class"), **options)
+    state = StateDirectory(load_setup(path).config.state_dir)
+    index = open_index(state)
+    queries, indexer = AuditQueries(index, state), Indexer(index, state)
+    if (behind := queries.chains()["behind_bytes"]) > _FAR_BEHIND:
+        if is_kept_up(state):
+            say(f"The gateway is still indexing; the last {behind >> 20:,} MiB of the journal are left out.")
+            return queries, wanted, indexer
+        say(f"Indexing {behind >> 20:,} MiB of the journal first.")
+    indexer.catch_up()
+    return queries, wanted, indexer
+
+
+def _latest(queries: "AuditQueries", wanted: "Filter", limit: int) -> list["Record"]:
+    """Oldest first."""
+    records: list[Record] = []
+    cursor = None
+    while len(records) < limit:
+        page = queries.search(wanted, min(limit - len(records), _PAGE), cursor)
+        records += page.records
+        if not (cursor := page.next):
+            break
+    return records[::-1]
 
 
 @click.group()
@@ -49,9 +77,8 @@ def audit() -> None:
 @json_option
 def list_records(path: Path, limit: int, as_json: bool, **filters: str | None) -> None:
     """Show the latest calls and events, oldest first."""
-    from gateway.audit.reading import latest
-
-    records = list(islice(latest(*_open(path, filters)), limit))[::-1]
+    queries, wanted, _ = _open(path, filters)
+    records = _latest(queries, wanted, limit)
     if as_json:
         print_json(records)
     elif records:
@@ -68,20 +95,54 @@ def list_records(path: Path, limit: int, as_json: bool, **filters: str | None) -
 @json_option
 def tail(path: Path, limit: int, as_json: bool, **filters: str | None) -> None:
     """Follow calls and events as they happen."""
+    import time
     from contextlib import suppress
 
-    from gateway.audit.reading import Follower, latest
     from gateway.protocol.rawjson import encode
 
     def show(records: Iterable[dict[str, Any]]) -> None:
         for record in records:
             click.echo(encode(record) if as_json else printable("  ".join(str(cell) for cell in _row(record) if cell)))
 
-    state, query = _open(path, filters)
-    follower = Follower(state, query)
-    show(list(islice(latest(state, query), limit))[::-1])
+    queries, wanted, indexer = _open(path, filters)
+    _, cursor = queries.newer(wanted, None)
+    earlier = _latest(queries, wanted, limit)
     with suppress(KeyboardInterrupt):
-        show(follower)
+        show(earlier)
+        while True:
+            records, moved = queries.newer(wanted, cursor)
+            show(record for record in records if record not in earlier)
+            if moved == cursor:
+                earlier = []
+                time.sleep(_POLL_SECONDS)
+                indexer.catch_up()
+            cursor = moved
+
+
+@audit.command()
+@config_option
+@json_option
+def reindex(path: Path, as_json: bool) -> None:
+    """Make the index afresh from the journal. Gateways may keep running."""
+    from gateway.audit.indexer import Indexer
+    from gateway.audit.queries import AuditQueries
+    from gateway.store.database import StoreUnavailable
+    from gateway.store.index import open_index
+    from gateway.store.state import StateDirectory
+
+    state = StateDirectory(load_setup(path).config.state_dir)
+    index = open_index(state)
+    try:
+        Indexer(index, state).rebuild()
+    except StoreUnavailable as error:
+        raise StoreUnavailable(f"{error} If it is damaged, delete it and run this again.") from None
+    found = AuditQueries(index, state).chains()
+    if as_json:
+        print_json(found)
+        return
+    for problem in found["problems"]:
+        say(f"warning: {problem}")
+    click.echo(f"Indexed {counted(found['records'], 'record')} in {counted(found['chains'], 'chain')}.")
 
 
 @audit.command()
@@ -96,7 +157,7 @@ def verify(path: Path, as_json: bool) -> None:
 
     config = load_setup(path, "audit").config
     state = StateDirectory(config.state_dir)
-    if not (state.root / "audit").exists() and not (state.root / "heads").exists():
+    if not any((state.root / name).exists() for name in ("audit", "heads", "index.db")):
         raise SetupError(f"There is no journal in {state.root}. Check `state_dir`, or run the gateway first.")
     report = chains.verify(state, load_key(config.audit, state, create=False))
     if as_json:
@@ -116,11 +177,11 @@ def verify(path: Path, as_json: bool) -> None:
 )
 @json_option
 def export(path: Path, form: str, as_json: bool, **filters: str | None) -> None:
-    """Write records to stdout, oldest first."""
+    """Write calls and events to stdout, oldest first."""
     from gateway.audit.export import as_csv, as_json_lines
-    from gateway.audit.reading import every_record
 
-    records = every_record(*_open(path, filters))
+    queries, wanted, _ = _open(path, filters)
+    records = queries.export(wanted)
     sys.stdout.buffer.writelines(as_csv(records) if form == "csv" and not as_json else as_json_lines(records))
 
 
