@@ -27,7 +27,7 @@ class Indexer:
         self._index = index
         self._state = state
         self._numbers = KindNumbers()
-        self._last_kind: Any = None
+        self._known_numbering: Any = None
         # The size of each file when it was last read to its end. A torn last line is then not read again.
         self._read_at_size: dict[str, int] = {}
         self._left_at = Progress()
@@ -60,7 +60,8 @@ class Indexer:
 
     def rebuild(self) -> None:
         def empty(connection: sql.Connection) -> None:
-            for table in (entries, tallies, kinds, files, progress):
+            # Kinds stay, because other processes remember their numbers.
+            for table in (entries, tallies, files, progress):
                 connection.execute(table.delete())
 
         self._index.write(empty)
@@ -68,8 +69,8 @@ class Indexer:
 
     def _advance(self, connection: sql.Connection, name: str, chain: str, size: int) -> bool:
         done = Progress.read(connection)
-        if _last_kind(connection) != self._last_kind:
-            # Another process has been at work, and may have numbered the kinds afresh.
+        if self._numbering(connection) != self._known_numbering:
+            # The file may have been deleted, and its kinds numbered afresh.
             self._numbers.forget()
         path = self._state.root / "audit" / name
         row = connection.execute(sql.select(files).where(files.c.name == name)).first()
@@ -94,8 +95,12 @@ class Indexer:
         if done.last_entry - done.last_tallied >= _TALLY_AFTER:
             done = tally_new_entries(connection, done)
         done.write(connection)
-        self._left_at, self._last_kind = done, _last_kind(connection)
+        self._left_at, self._known_numbering = done, self._numbering(connection)
         return bool(row.position < batch.file["position"] < size)
+
+    def _numbering(self, connection: sql.Connection) -> Any:
+        last = sql.select(kinds.c.id, kinds.c.digest).order_by(kinds.c.id.desc()).limit(1)
+        return self._index.path.stat().st_ino, connection.execute(last).first()
 
 
 def unread(connection: sql.Connection, state: StateDirectory) -> list[tuple[str, str, int, int]]:
@@ -123,10 +128,6 @@ def unread(connection: sql.Connection, state: StateDirectory) -> list[tuple[str,
 
 def marks_in(connection: sql.Connection) -> dict[str, Head]:
     return {chain: Head(seq, mac) for chain, seq, mac in connection.execute(sql.select(marks))}
-
-
-def _last_kind(connection: sql.Connection) -> Any:
-    return connection.execute(sql.select(kinds.c.id, kinds.c.digest).order_by(kinds.c.id.desc()).limit(1)).first()
 
 
 def _move_mark(connection: sql.Connection, chain: str, seq: int, mac: str) -> None:

@@ -14,8 +14,9 @@ Kind = tuple[str | None, ...]
 
 # In place of a name that is kept in the entry.
 UNLISTED: Final = ""
-# What each wider kind leaves out.
+# What each wider kind leaves out, widest first.
 LEFT_OUT: Final = {
+    "any_call": ("caller", "name", "tool_class", "outcome", "decision", "rule", "method"),
     "any_caller": ("caller", "tool_class", "outcome"),
     "any_tool": ("name", "tool_class", "outcome", "decision", "rule", "method"),
 }

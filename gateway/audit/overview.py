@@ -32,6 +32,8 @@ _STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, HOUR, 3 * HOUR, 6 * HOUR, 12
 _MIN_BUCKETS = 20
 _MAX_BUCKETS = 100
 _TOP = 10
+_OF_ENTRIES = counts_of_entries()
+_OF_TALLIES = [sql.func.sum(tallies.c[name]) for name in COUNTS]
 
 Sums = dict[tuple[Any, ...], list[int]]
 
@@ -86,8 +88,8 @@ class _Calls:
         runs = list(cover(self._since, self._until, spans, self._done.minutes_from))
         width = len(COUNTS) if timed else 1
         facet = self._facet({*by, *self._wanted.equal})
-        of_tallies = [sql.func.sum(tallies.c[name]) for name in COUNTS[:width]]
-        of_entries = counts_of_entries() if timed else [sql.func.count()]
+        of_tallies = _OF_TALLIES[:width]
+        of_entries = _OF_ENTRIES[:width]
         is_wanted = of_kinds(unindexed(tallies.c.kind), *self._wanted.on_kinds(), *only)
         in_runs = (
             (tallies.c.span == span) & (tallies.c.facet == facet) & tallies.c.start.between(since, until - 1)

@@ -16,12 +16,14 @@ SECOND: Final = 1_000_000
 MINUTE: Final = 60
 HOUR: Final = 3600
 DAY: Final = 86400
-SPANS: Final = (DAY, 6 * HOUR, HOUR, MINUTE)
+SPANS: Final = (7 * DAY, DAY, HOUR, MINUTE)
 # A tally's facet is its place here: the column of `kinds` that it is counted under.
 FACETS: Final = ("id", *LEFT_OUT)
 COUNTS: Final = ("calls", *(f"bin{number}" for number in range(LATENCY_BINS)))
 
 _MINUTES_KEPT = 2 * DAY
+# With fewer entries a minute than this, counting them is as quick as reading their tallies.
+_BUSY_MINUTE = 300
 # The span of rows that exist only while they are being added to the others.
 _STAGED = 0
 
@@ -52,6 +54,11 @@ def counts_of_entries() -> list[sql.ColumnElement[Any]]:
 
 def tally_new_entries(connection: sql.Connection, done: Progress) -> Progress:
     minutes_from = max(done.minutes_from, floor_to(int(time.time() - _MINUTES_KEPT) * SECOND, HOUR))
+    minute = floor_to(entries.c.time, MINUTE)
+    spread = sql.select(sql.func.count(minute.distinct()), sql.func.max(minute))
+    minutes, last = connection.execute(spread.where(entries.c.id > done.last_tallied)).one()
+    if minutes * _BUSY_MINUTE > done.last_entry - done.last_tallied:
+        minutes_from = max(minutes_from, last + MINUTE * SECOND)
     if minutes_from > done.minutes_from:
         old = tallies.c.span == MINUTE, tallies.c.facet.in_(range(len(FACETS))), tallies.c.start < minutes_from
         connection.execute(tallies.delete().where(*old))
@@ -65,7 +72,7 @@ def remove_entries(connection: sql.Connection, file: int, earliest: int, latest:
     _add(connection, in_file & (unindexed(entries.c.id) <= done.last_tallied), -1, done.minutes_from)
     connection.execute(entries.delete().where(in_file))
     touched = tallies.c.span.in_(SPANS), tallies.c.facet.in_(range(len(FACETS)))
-    is_empty = tallies.c.start.between(floor_to(earliest, DAY), latest), tallies.c.calls == 0
+    is_empty = tallies.c.start.between(floor_to(earliest, SPANS[0]), latest), tallies.c.calls == 0
     connection.execute(tallies.delete().where(*touched, *is_empty))
 
 

@@ -57,6 +57,7 @@ kinds = Table(
     Column("digest", Text),
     *(Column(name, Text) for name in (*KIND_FIELDS, "outcome_group", "words")),
     # The wider kinds that this one is also tallied under.
+    Column("any_call", Integer),
     Column("any_caller", Integer),
     Column("any_tool", Integer),
     Index("kinds_by_digest", "digest", unique=True),

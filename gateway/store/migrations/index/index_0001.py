@@ -32,7 +32,7 @@ def upgrade() -> None:
         *columns(small, "id", key=True),
         *columns(text, "digest type caller persona server name tool_class decision rule outcome method"),
         *columns(text, "outcome_group words"),
-        *columns(small, "any_caller any_tool"),
+        *columns(small, "any_call any_caller any_tool"),
     )
     op.create_index("kinds_by_digest", "kinds", ["digest"], unique=True)
     op.create_table(
