@@ -84,6 +84,7 @@ async def running(in_force: PolicyInForce, serving: str) -> AsyncIterator[Gatewa
 
 async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
     """Until a signal. `started` is given the gateway's address."""
+    from gateway.audit.forwarding import Forwarder
     from gateway.audit.queries import AuditQueries
     from gateway.audit.upkeep import Upkeep
     from gateway.dashboard.review import Review
@@ -100,6 +101,9 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
     _load_sdk()
     state = StateDirectory(config.state_dir)
     async with AsyncExitStack() as stack:
+        # Around the journal, so that its first and last records are sent too.
+        for target in set(config.audit.forward):
+            stack.callback(Forwarder(state, target).close)
         gateway = await stack.enter_async_context(running(in_force, listeners[0].url))
         pipeline, index = gateway.pipeline, stack.enter_context(closing(open_index(state)))
         stack.push_async_callback(asyncio.to_thread, Upkeep(state, config.audit, pipeline.recorder.journal).close)

@@ -82,9 +82,8 @@ def test_hostile_text_stays_text_on_every_page_at_any_width(wicket, visit):
         "/callers/reader",
         "/approvals",
         "/me",
-        "",
     ]
-    for path in (*showing, "/access"):
+    for path in (*showing, "/access", ""):
         page = visit(f"/ui{path}")
         assert ("<img src=x" in page.locator("main").inner_text()) == (path in showing), path
         assert page.evaluate("window.ran") is None and page.locator("main img, main script").count() == 0
