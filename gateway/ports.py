@@ -1,5 +1,6 @@
 """What the layers know of each other: who is calling, and the way back to their host."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -19,6 +20,9 @@ class Caller:
     key: bytes | None = None
     # The token that it signed in with instead. It goes nowhere but to its issuer, to be exchanged.
     token: str | None = field(default=None, repr=False, compare=False)
+    # In Unix seconds.
+    expires: float = math.inf
+    claims: Object | None = field(default=None, repr=False, compare=False)
 
 
 class Host(msgspec.Struct, eq=False):

@@ -73,8 +73,17 @@ def check(path: Path, as_json: bool) -> None:
 @persona_option
 @click.option("--role", "roles", multiple=True, type=click.Choice(["auditor", "approver"]), help="May be repeated.")
 @click.option("--replace", is_flag=True, help="Give an existing caller a new key; the old one stops working.")
+@click.option("--expires", metavar="WHEN", help="A duration such as 90d, or a date.")
 @json_option
-def key(name: str, path: Path, persona: str | None, roles: tuple[str, ...], replace: bool, as_json: bool) -> None:
+def key(
+    name: str,
+    path: Path,
+    persona: str | None,
+    roles: tuple[str, ...],
+    replace: bool,
+    expires: str | None,
+    as_json: bool,
+) -> None:
     """Make a key for a caller, show it once, and store its hash."""
     from gateway.config.editing import on_one_line
     from gateway.config.units import caller_name
@@ -84,6 +93,7 @@ def key(name: str, path: Path, persona: str | None, roles: tuple[str, ...], repl
     setup, minted = load_setup(path), mint_key()
     try:
         existing = setup.config.callers.get(caller_name(name))
+        end = expires and _end_of(expires)
     except ValueError as error:
         raise SetupError(f"{error}.") from None
     if existing and not replace:
@@ -94,15 +104,30 @@ def key(name: str, path: Path, persona: str | None, roles: tuple[str, ...], repl
         if name not in callers:
             callers[name] = on_one_line({})
         callers[name].pop("key", None)
+        callers[name].pop("expires", None)
         callers[name].update(
             {"persona": persona, "key_sha256": hash_key(minted)} | ({"roles": list(roles)} if roles else {})
         )
+        if end:
+            callers[name]["expires"] = end
 
     change_section(setup, "callers", add)
     if as_json:
         return print_json({"caller": name, "persona": persona, "key": minted})
     say(f"The key for {name} ({persona}) is shown only this once; {path} has its hash.")
     return click.echo(minted)
+
+
+def _end_of(when: str) -> str:
+    from datetime import UTC, datetime, timedelta
+
+    from gateway.config.units import parse_duration, parse_moment
+
+    now = datetime.now(UTC)
+    end = parse_moment(when) if "-" in when else now + timedelta(seconds=min(parse_duration(when), 10**10))
+    if end <= now:
+        raise ValueError(f"{when} is in the past. Give a later time")
+    return end.isoformat(timespec="seconds")
 
 
 COMMANDS = (init, check, key)

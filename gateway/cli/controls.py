@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from gateway.cli.common import config_option, json_option, operator_name, print_json, print_table, run, say
+from gateway.cli.common import config_option, json_option, load_setup, operator_name, print_json, print_table, run, say
 from gateway.config.problems import SetupError
 from gateway.protocol.text import printable
 
@@ -105,6 +105,21 @@ def unblock(kind: str, name: str, path: Path) -> None:
     say(f"The {kind} {name} is no longer blocked.")
 
 
+@click.command()
+@click.argument("caller")
+@config_option
+def revoke(caller: str, path: Path) -> None:
+    """Offboard someone: block them, and remove their key, upstream tokens, approvals and processes."""
+    from gateway.store.config_file import change_section
+
+    with_controls(path, lambda controls, by: controls.revoke(caller, by))
+    say(f"{caller} is blocked, and their upstream tokens and approvals are gone.")
+    setup = load_setup(path)
+    if caller in setup.config.callers:
+        change_section(setup, "callers", lambda callers: callers.pop(caller))
+        say(f"Their key is removed from {path}.")
+
+
 @click.group()
 def approvals() -> None:
     """Decide calls that wait for a person. You act as local:USER, or as the approver whose key is in WICKET_KEY."""
@@ -167,4 +182,4 @@ def deny(approval: str, path: Path, note: str | None) -> None:
     say(f"The request {approval} is {done['outcome']}.")
 
 
-COMMANDS = (block, unblock, approvals)
+COMMANDS = (block, unblock, revoke, approvals)

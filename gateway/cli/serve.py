@@ -42,7 +42,7 @@ def serve(path: Path, log_level: str, log_format: str) -> None:
     config, log = setup.config, logging.getLogger(__name__)
 
     def started(url: str) -> None:
-        if not config.callers:
+        if not config.callers and not config.oidc:
             log.warning("Nobody can sign in yet. Make a key with `%s NAME`", setup.command("key"))
         if not config.tls and not config.listen.is_loopback:
             log.warning("Keys cross the network unencrypted, unless a proxy adds TLS. Set `tls` to add it here")
@@ -55,17 +55,26 @@ def serve(path: Path, log_level: str, log_format: str) -> None:
 @config_option
 @persona_option
 @click.option("--server", help="Serve this one server, with no prefixes.")
-@click.option("--url", help="Bridge to the gateway at this address instead, with the key in WICKET_KEY.")
+@click.option("--url", help="Bridge to the gateway at this address instead. It uses WICKET_KEY, or signs you in.")
+@click.option("--client-id", help="For signing in, where the identity provider has no dynamic registration.")
+@click.option("--callback-port", type=click.IntRange(1, 65535), help="The port in that client's redirect URI.")
 @log_option
 @log_format_option
 def stdio(
-    path: Path, persona: str | None, server: str | None, url: str | None, log_level: str, log_format: str
+    path: Path,
+    persona: str | None,
+    server: str | None,
+    url: str | None,
+    client_id: str | None,
+    callback_port: int | None,
+    log_level: str,
+    log_format: str,
 ) -> None:
     """Serve one host over stdin and stdout."""
     if url:
         if persona or server:
             raise click.UsageError("With --url, the key decides the persona, and /mcp/SERVER in the URL the server.")
-        return _bridge(url, log_level, log_format)
+        return _bridge(url, client_id, callback_port, log_level, log_format)
     from gateway.app import serve_stdio
 
     setup = load_setup(path, "servers", "audit", log_level=log_level, log_format=log_format)
@@ -73,7 +82,7 @@ def stdio(
     return run(serve_stdio(setup, operator(setup, persona), only_server))
 
 
-def _bridge(url: str, log_level: str, log_format: str) -> None:
+def _bridge(url: str, client_id: str | None, callback_port: int | None, log_level: str, log_format: str) -> None:
     from urllib.parse import urlsplit
 
     from gateway.config.secrets import Secrets
@@ -83,14 +92,28 @@ def _bridge(url: str, log_level: str, log_format: str) -> None:
     parts, key = urlsplit(url), os.environ.get("WICKET_KEY", "").strip()
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise SetupError(f"{url!r} is not an HTTP address. Write it like https://wicket.example.com/mcp")
-    if not key or not (key.isascii() and key.isprintable()):
-        raise SetupError("Put your key in the variable WICKET_KEY. An operator makes one with `wicket key`.")
+    if not (key.isascii() and key.isprintable()):
+        raise SetupError("WICKET_KEY holds characters that no key has. Copy the key again.")
     start_logging(Secrets([key]), log_level, log_format)
+    url = url if parts.path.strip("/") else parts._replace(path="/mcp").geturl()
 
-    async def credential(_refused: str | None) -> str:
+    async def with_key(_refused: str | None) -> str:
         return key
 
-    run(Bridge(url if parts.path.strip("/") else parts._replace(path="/mcp").geturl(), credential).run())
+    if key:
+        return run(Bridge(url, with_key).run())
+    from gateway.identity.browser_sign_in import BrowserSignIn, SignInFailed
+    from gateway.upstreams.failures import Unavailable
+
+    sign_in = BrowserSignIn(url, Path(click.get_app_dir("wicket"), "tokens"), client_id, callback_port)
+
+    async def with_token(refused: str | None) -> str:
+        try:
+            return await sign_in.token(refused)
+        except SignInFailed as failure:
+            raise Unavailable(f"you are not signed in: {failure}") from None
+
+    return run(Bridge(url, with_token).run())
 
 
 COMMANDS = (demo, serve, stdio)

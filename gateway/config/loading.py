@@ -77,7 +77,7 @@ def parse(content: bytes, path: Path, *, credentials_for: tuple[str, ...]) -> Se
     if isinstance(document.data, dict):
         directory = path.parent.resolve()
         expander = Expander(directory)
-        data = expander.expand(_without_empty_keys(_with_host_block(document), (), problems))
+        data = expander.expand(_without_empty_keys(_in_one_form(document), (), problems))
         data |= {key: os.environ[name] for key, name in _ENVIRONMENT_OVERRIDES.items() if os.environ.get(name)}
         problems += [problem for problem in expander.problems if _is_needed(problem.location, data, credentials_for)]
         problems += check_references(data)
@@ -125,8 +125,8 @@ def _describe(problem: Problem, path: Path, document: Document) -> str:
     return f"{path}:{line}: {where}{': ' if where else ''}{problem.message}"
 
 
-def _with_host_block(document: Document) -> dict[str, Any]:
-    """Reads an `mcpServers:` block, pasted from a host's file, as servers."""
+def _in_one_form(document: Document) -> dict[str, Any]:
+    """Reads an `mcpServers:` block, pasted from a host's file, as servers, and a lone issuer as a list."""
     data: dict[str, Any] = dict(document.data)
     pasted, servers = data.get("mcpServers"), data.get("servers") or {}
     if isinstance(pasted, dict) and isinstance(servers, dict):
@@ -135,6 +135,9 @@ def _with_host_block(document: Document) -> dict[str, Any]:
         data["servers"] = data.pop("mcpServers") | servers
         moved = {("servers", *at[1:]): line for at, line in document.lines.items() if at[:1] == ("mcpServers",)}
         document.lines = moved | document.lines
+    if isinstance(data.get("oidc"), dict):
+        data["oidc"] = [data["oidc"]]
+        document.lines |= {("oidc", 0, *at[1:]): line for at, line in document.lines.items() if at[:1] == ("oidc",)}
     return data
 
 
@@ -159,6 +162,8 @@ def _is_needed(at: Location, data: dict[str, Any], credentials_for: tuple[str, .
         server = data["servers"][at[1]]
         off = str(server.get("enabled")).lower() == "false" or str(server.get("disabled")).lower() == "true"
         return "servers" in credentials_for and not off
+    if at[0] == "oidc":
+        return "callers" in credentials_for
     if at[0] in ("webhooks", "hooks"):
         return "servers" in credentials_for and "audit" in credentials_for
     return at[0] in credentials_for or at[0] not in ("callers", "audit")

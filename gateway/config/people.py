@@ -10,6 +10,7 @@ from gateway.config.section import Filter, ToolClass
 from gateway.config.units import (
     AnyCase,
     Listed,
+    Moment,
     Strings,
 )
 
@@ -48,6 +49,8 @@ class KeyHolder(Throttle):
     """As written by `wicket key`."""
     roles: Annotated[tuple[Annotated[Role, AnyCase], ...], Listed] = ()
     """What they may do beside calling."""
+    expires: Moment | None = None
+    """When the key stops working: a date or a time, in UTC unless it names a zone."""
 
     @model_validator(mode="after")
     def _one_good_key(self) -> Self:

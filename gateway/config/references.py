@@ -27,6 +27,14 @@ def check_references(data: dict[str, Any]) -> Iterator[Problem]:
         if isinstance(digest, str) and (first := holders.setdefault(digest.lower(), name)) != name:
             yield Problem(("callers", name), f"it has the same key as {first!r}. Give each caller their own.")
 
+    issuers = data.get("oidc")
+    for index, issuer in enumerate(issuers if isinstance(issuers, list) else []):
+        mapped = issuer.get("personas") if isinstance(issuer, dict) else None
+        for value, persona_name in mapped.items() if isinstance(mapped, dict) else ():
+            if isinstance(persona_name, str) and persona_name not in personas:
+                message = f"there is no persona {persona_name!r}. {choose_from(persona_name, personas)}"
+                yield Problem(("oidc", index, "personas", value), message)
+
     owners: dict[str, str] = {}
     for name, server in servers.items():
         prefix = server.get("prefix", name)

@@ -1,10 +1,13 @@
 """What `wicket.yaml` may hold."""
 
+import re
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, field_validator
 
 from gateway.config.guards import Approvals, Hook, Webhook
+from gateway.config.oidc import Issuer
 from gateway.config.people import MIN_KEY_LENGTH, KeyHolder, Persona
 from gateway.config.sanitise import Sanitise
 from gateway.config.section import Section, written
@@ -94,6 +97,7 @@ class Config(Section):
     servers: dict[Name, Server] = {}
     personas: dict[Name, Persona] = {}
     callers: dict[CallerName, KeyHolder] = {}
+    oidc: tuple[Issuer, ...] = ()
     sanitise: Sanitise = Sanitise()
     approvals: Approvals = Approvals()
     webhooks: tuple[Webhook, ...] = ()
@@ -101,6 +105,31 @@ class Config(Section):
     audit: Audit = Audit()
     metrics: Metrics = Metrics()
     limits: Limits = Limits()
+
+    @field_validator("public_url")
+    @classmethod
+    def _origin_alone(cls, url: str | None) -> str | None:
+        url = url and url.rstrip("/").removesuffix("/mcp")
+        if url and "${" not in url and urlsplit(url).path:
+            raise ValueError("the gateway cannot be served under a path. Give it a host name of its own")
+        return url
+
+    @field_validator("oidc")
+    @classmethod
+    def _distinct(cls, issuers: tuple[Issuer, ...]) -> tuple[Issuer, ...]:
+        if len({issuer.issuer for issuer in issuers}) < len(issuers):
+            raise ValueError("an issuer is listed twice. Keep one")
+        if len({issuer.label for issuer in issuers}) < len(issuers):
+            raise ValueError("two issuers would give their callers the same names. Give each its own `name`")
+        return issuers
+
+    @property
+    def public_origin(self) -> str | None:
+        """An audience that is the gateway's address says it too."""
+        addresses = (
+            name for issuer in self.oidc for name in issuer.audience if re.fullmatch(r"https?://[^/]+/mcp", name)
+        )
+        return self.public_url or next(addresses, "").removesuffix("/mcp") or None
 
     @property
     def enabled_servers(self) -> dict[str, Server]:

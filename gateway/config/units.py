@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -44,6 +45,14 @@ def parse_rate(value: Any) -> Allowance:
         if int(calls) > 0:
             return Allowance(int(calls), _PERIODS.get(period) or parse_duration(period), f"{calls}/{period}")
     raise ValueError(f"{value!r} is not a rate. Write it like 10/second, 600/minute or 100/15m")
+
+
+def parse_moment(value: Any) -> datetime:
+    try:
+        moment = datetime.fromisoformat(str(value).strip().upper())
+    except ValueError:
+        raise ValueError(f"{value!r} is not a time. Write it like 2027-01-31 or 2027-01-31T09:30") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def http_url(url: str) -> str:
@@ -105,6 +114,7 @@ Duration = Annotated[float, PlainValidator(parse_duration), _TEXT_OR_NUMBER]
 Size = Annotated[int, PlainValidator(parse_size), _TEXT_OR_NUMBER]
 Address = Annotated[HostPort, PlainValidator(parse_address), WithJsonSchema({"type": "string"})]
 Rate = Annotated[Allowance, PlainValidator(parse_rate), WithJsonSchema({"type": "string"})]
+Moment = Annotated[datetime, PlainValidator(parse_moment), WithJsonSchema({"type": "string"})]
 HttpUrl = Annotated[str, AfterValidator(http_url)]
 Name = Annotated[str, AfterValidator(_name)]
 CallerName = Annotated[str, AfterValidator(caller_name)]

@@ -19,6 +19,8 @@ from gateway.ports import Caller
 COOKIE = "wicket_visit"
 
 _LIFETIME = 8 * 3600
+# A token lasts minutes, too short for a review; but a change of groups at the provider should not wait all day.
+_LIFETIME_BY_TOKEN = 3600
 _MAX_VISITS = 10_000
 _MAX_FOR_A_CALLER = 20
 
@@ -26,8 +28,8 @@ _MAX_FOR_A_CALLER = 20
 @dataclass
 class Visit:
     caller: Caller
+    expires: float
     csrf: str = field(default_factory=lambda: secrets.token_urlsafe(24))
-    expires: float = field(default_factory=lambda: time.time() + _LIFETIME)
     # Shown once, on the next page.
     notice: tuple[str, str] | None = None
 
@@ -44,7 +46,7 @@ class Access:
 
     async def by_bearer(self, request: Request, roles: tuple[Role, ...]) -> Caller:
         authorization = request.headers.get("authorization", "").encode("latin-1")
-        return self.require(self.sign_in.identify(authorization, address_of(request)), roles)
+        return self.require(await self.sign_in.identify(authorization, address_of(request)), roles)
 
     def require(self, caller: Caller, roles: tuple[Role, ...]) -> Caller:
         if ("caller", caller.name) in self._pipeline.decisions.blocked:
@@ -56,7 +58,7 @@ class Access:
     def visit_of(self, request: Request) -> Visit | None:
         """A revoked key or a changed role takes effect here too."""
         visit = self._visits.get(request.cookies.get(COOKIE, ""))
-        caller = visit and visit.expires > time.time() and self._pipeline.in_force.keys.current(visit.caller)
+        caller = visit and visit.expires > time.time() and self._pipeline.in_force.directory.current(visit.caller)
         if not visit or not caller:
             return None
         visit.caller = caller
@@ -66,7 +68,9 @@ class Access:
         own = [token for token, visit in self._visits.items() if visit.caller.name == caller.name]
         if len(own) >= _MAX_FOR_A_CALLER or len(self._visits) >= _MAX_VISITS:
             del self._visits[own[0] if own else next(iter(self._visits))]
-        self._visits[token := secrets.token_urlsafe(32)] = Visit(caller)
+        self._visits[token := secrets.token_urlsafe(32)] = Visit(
+            caller, min(caller.expires, time.time() + _LIFETIME) if caller.key else time.time() + _LIFETIME_BY_TOKEN
+        )
         self._pipeline.recorder.journal.event("dashboard_sign_in", caller=caller.name, address=address_of(request))
         response.set_cookie(
             COOKIE, token, _LIFETIME, path="/ui", secure=is_secure(request), httponly=True, samesite="lax"

@@ -78,7 +78,9 @@ class Pages:
             fields = await form_fields(request)
             target = local(fields.get("next", ""))
             try:
-                caller = self.access.sign_in.identify(b"Bearer " + fields.get("key", "").encode(), address_of(request))
+                caller = await self.access.sign_in.identify(
+                    b"Bearer " + fields.get("key", "").encode(), address_of(request)
+                )
                 self.access.require(caller, ())
             except HttpRefusal as refusal:
                 return render("sign_in", refusal.status, next=target, problem=str(refusal.error), **ways())

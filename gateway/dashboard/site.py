@@ -14,7 +14,9 @@ from gateway.dashboard.operations import Operation, openapi, status_for
 from gateway.dashboard.pages import Pages
 from gateway.dashboard.review import Review
 from gateway.dashboard.review_api import ReviewApi
+from gateway.dashboard.single_sign_on import SingleSignOn
 from gateway.dashboard.views import Views
+from gateway.dashboard.well_known import well_known_routes
 from gateway.hosts.http import HttpRefusal
 from gateway.hosts.sign_in import SignIn
 from gateway.pipeline.pipeline import Pipeline
@@ -26,7 +28,7 @@ _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 def build_site(pipeline: Pipeline, sign_in: SignIn, review: Review) -> Starlette:
     access, reading, acting = Access(pipeline, sign_in), ReviewApi(review, Inventory(pipeline)), ControlApi(pipeline)
     views = Views(pipeline, reading, acting)
-    pages = Pages(access, views.surroundings)
+    pages, single_sign_on = Pages(access, views.surroundings), SingleSignOn(pipeline, access)
     operations: list[Operation] = [
         Operation("GET", "/api/openapi.json", (), "This description", lambda *_: openapi(operations)),
         Operation("GET", "/api/status", ("auditor",), "The gateway's health", lambda *_: status_of(pipeline)),
@@ -47,7 +49,9 @@ def build_site(pipeline: Pipeline, sign_in: SignIn, review: Review) -> Starlette
         *(operation.route(access.by_bearer) for operation in operations),
         *(Route(path, to_dashboard) for path in ("/", "/ui/")),
         Mount("/ui/static", StaticFiles(packages=[("gateway.dashboard", "static")])),
-        *pages.signing(dict),
+        *pages.signing(single_sign_on.ways),
+        *single_sign_on.routes(),
+        *well_known_routes(pipeline),
         *views.routes(pages),
     ]
     return Starlette(routes=routes, exception_handlers={HttpRefusal: _refused, SetupError: _refused})

@@ -14,8 +14,9 @@ _READ_ONCE = (b"mcp-", b"authorization", b"host", b"origin")
 
 class Admission:
     def __init__(self, config: Config) -> None:
-        self._names = ("localhost", config.listen.host, *map(_host_name, config.allowed_hosts))
-        self._origins = {origin.lower().rstrip("/").encode() for origin in config.allowed_origins}
+        public = [config.public_origin] if config.public_origin else []
+        self._names = ("localhost", config.listen.host, *map(_host_name, (*config.allowed_hosts, *public)))
+        self._origins = {origin.lower().rstrip("/").encode() for origin in (*config.allowed_origins, *public)}
         self._is_own_name = lru_cache(maxsize=256)(self._judge_name)
 
     def check(self, request: HttpRequest) -> None:

@@ -1,5 +1,6 @@
 """The ASGI application. MCP requests are served here directly; the rest go to the site."""
 
+import time
 from collections.abc import Awaitable, Callable
 
 from gateway.hosts.admission import Admission, preflight_headers
@@ -44,7 +45,8 @@ class Front:
             elif scope["method"] == "OPTIONS":
                 await request.respond(204, headers=preflight_headers(request))
             else:
-                caller = self._sign_in.identify(request.headers.get(b"authorization"), request.address)
+                authorization = request.headers.get(b"authorization", b"")
+                caller = self._sign_in.known(authorization) or await self._identify(authorization, request.address)
                 if server:
                     self._require_server(caller, server)
                 await endpoint(request, caller, server or None)
@@ -58,6 +60,10 @@ class Front:
     def maintain(self) -> None:
         self._sign_in.maintain()
         self._streamable.sessions.expire()
+        self._pipeline.in_force.directory.tokens.maintain()
+        now = time.time()
+        self._end_streams_of(lambda caller: caller.expires <= now)
+        self._pipeline.end_listens_expired_by(now)
 
     async def end_streams(self) -> None:
         """Streams that only listen would otherwise hold up a shutdown."""
@@ -67,16 +73,23 @@ class Front:
 
     def _reloaded(self) -> None:
         self._admission = Admission(self._pipeline.in_force.setup.config)
-        self._end_revoked()
+        self._end_streams_of(lambda caller: self._pipeline.in_force.directory.current(caller) is None)
 
-    def _end_revoked(self) -> None:
-        current, sessions = self._pipeline.in_force.keys.current, self._streamable.sessions
-        for session in [session for session in sessions.by_id.values() if current(session.host.caller) is None]:
-            session.end_streams()
+    def _end_streams_of(self, is_out: Callable[[Caller], bool]) -> None:
+        """A session itself stays, for its host to carry on with a new credential."""
+        for session in self._streamable.sessions.by_id.values():
+            if session.streams and is_out(session.host.caller):
+                session.end_streams()
         for duplex, stream in self._sse.open.values():
-            if current(duplex.caller) is None:
+            if is_out(duplex.caller):
                 stream.is_gone = True
                 stream.stop_watching()
+
+    async def _identify(self, authorization: bytes, address: str) -> Caller:
+        caller = await self._sign_in.identify(authorization, address)
+        if not caller.persona:
+            raise self._sign_in.without_persona(caller, address)
+        return caller
 
     def _require_server(self, caller: Caller, server: str) -> None:
         policy = self._pipeline.in_force.policy

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import math
 import secrets
 
 from gateway.config.people import KeyHolder
@@ -21,16 +22,19 @@ class KeyRing:
         self._by_hash: dict[bytes, Caller] = {}
         for name, holder in holders.items():
             digest = bytes.fromhex(holder.key_sha256 or hash_key(holder.key or ""))
-            self._by_hash[digest] = Caller(name, holder.persona, frozenset(holder.roles), digest)
+            self._by_hash[digest] = Caller(
+                name,
+                holder.persona,
+                frozenset(holder.roles),
+                digest,
+                expires=holder.expires.timestamp() if holder.expires else math.inf,
+            )
 
     def identify(self, key: bytes) -> Caller | None:
         digest = hashlib.sha256(key).digest()
         caller = self._by_hash.get(digest)
         return caller if caller and hmac.compare_digest(caller.key or b"", digest) else None
 
-    def current(self, caller: Caller) -> Caller | None:
-        """Someone who signed in earlier, as they stand now."""
-        if caller.key is None:
-            return caller
-        now = self._by_hash.get(caller.key)
-        return now if now and now.name == caller.name else None
+    def current(self, name: str, digest: bytes) -> Caller | None:
+        caller = self._by_hash.get(digest)
+        return caller if caller and caller.name == name else None

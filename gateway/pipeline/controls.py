@@ -29,6 +29,12 @@ class Controls:
         await self._write(blocks.add_block, kind, name, entry and entry.lasting_name, by, reason)
         return self._record("block", by, kind=kind, name=name, reason=reason)
 
+    async def revoke(self, name: str, by: str) -> dict[str, Any]:
+        """The block comes first, and is what ends their calls and processes."""
+        await self.block("caller", name, by, "revoked")
+        removed = {"approvals": await self._write(approvals.forget_caller, name)}
+        return self._record("revoke", by, name=name, **removed)
+
     async def unblock(self, kind: str, name: str, by: str) -> dict[str, Any]:
         self._require_journal()
         if not await self._write(blocks.remove_block, kind, name):

@@ -100,7 +100,11 @@ class Guards:
             self.throttles.leave(held)
 
     def _decide_again(self, context: Context, params: Object) -> None:
-        policy, caller, was = self._in_force.policy, self._in_force.keys.current(context.host.caller), context.entry
+        policy, caller, was = (
+            self._in_force.policy,
+            self._in_force.directory.current(context.host.caller),
+            context.entry,
+        )
         if policy is context.policy or was is None:
             return
         entry, arguments = policy.find(was.server, "tools", was.name), decode(encode(params.get("arguments"))) or {}

@@ -5,7 +5,7 @@ from gateway.catalog.lock import Lock, read_lock
 from gateway.catalog.portable import Portable
 from gateway.config.loading import Setup
 from gateway.config.problems import SetupError
-from gateway.identity.keys import KeyRing
+from gateway.identity.directory import Directory
 from gateway.pipeline.hooking import Hooks
 from gateway.pipeline.throttles import has_limits
 from gateway.policy.decision import Policy
@@ -20,7 +20,7 @@ class PolicyInForce:
     def __init__(self, setup: Setup, lock: Lock) -> None:
         self.setup, config = setup, setup.config
         self.lock = lock
-        self.keys = KeyRing(setup.config.callers)
+        self.directory = Directory(config)
         self.sanitiser = Sanitiser(config.sanitise, setup.secrets)
         self.hooks = Hooks(setup)
         self.has_limits_or_hooks = bool(config.hooks) or has_limits(config)
@@ -45,6 +45,7 @@ class PolicyInForce:
                 fresh.adopt(server, offer)
         if fresh.setup.config.hooks == self.setup.config.hooks:
             fresh.hooks = self.hooks
+        fresh.directory.tokens.inherit(self.directory.tokens)
         vars(self).update(vars(fresh))
 
     def adopt(self, server: str, offer: Offer) -> None:

@@ -101,7 +101,7 @@ class Pipeline:
     @property
     def public_url(self) -> str | None:
         """The start of a link to this gateway's pages. None if it serves no HTTP."""
-        return self.listening_at and (self.in_force.setup.config.public_url or self.listening_at).rstrip("/")
+        return self.listening_at and (self.in_force.setup.config.public_origin or self.listening_at)
 
     async def serve(self, host: Host, request: Request, channel: Channel) -> Object:
         """The result, or an `RpcError`."""
@@ -171,7 +171,7 @@ class Pipeline:
 
     def recheck_callers(self) -> None:
         """Ends what a credential that no longer holds has open, and applies a changed persona to the rest."""
-        current = self.in_force.keys.current
+        current = self.in_force.directory.current
         gone = {record.fields.call for record in self._running if current(record.host.caller) is None}
         if gone:
             self.interrupt(
@@ -180,6 +180,16 @@ class Pipeline:
         for listener in self.audience.listeners():
             caller = listener.host.caller
             listener.host.caller = current(caller) or replace(caller, persona="")
+
+    def end_listens_expired_by(self, now: float) -> None:
+        """A call is let finish: it began in time, and cutting a write short helps nobody."""
+        expired = {
+            record.fields.call
+            for record in self._running
+            if record.host.caller.expires <= now and record.fields.method == "subscriptions/listen"
+        }
+        if expired:
+            self.interrupt(lambda fields: fields.call in expired, "The credential of this stream has expired.")
 
     def begin_stopping(self) -> None:
         self.is_stopping = True

@@ -94,6 +94,10 @@ def withdraw(connection: Connection, approval: str, approver: str, note: str | N
     return connection.execute(unused).rowcount + connection.execute(granted).rowcount > 0
 
 
+def forget_caller(connection: Connection, caller: str) -> int:
+    return sum(connection.execute(table.delete().filter_by(caller=caller)).rowcount for table in (approvals, grants))
+
+
 def one_approval(connection: Connection, approval: str) -> dict[str, Any]:
     row = connection.execute(select(approvals).filter_by(id=approval)).mappings().first()
     if row is None:
