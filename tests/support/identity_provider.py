@@ -27,6 +27,8 @@ class IdentityProvider:
         keys = [
             {**jwt.algorithms.RSAAlgorithm.to_jwk(key, as_dict=True), "kid": name} for name, key in self.keys.items()
         ]
+        for key in keys:
+            del key["key_ops"]
         (self.folder / "keys.json").write_text(json.dumps({"keys": keys}))
         command = [program("node"), ROOT / "tests/node/provider.js", self.folder / "keys.json", str(self.port)]
         with (self.folder / "out.log").open("w") as log:
