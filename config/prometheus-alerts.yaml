@@ -17,6 +17,14 @@ groups:
           summary: "{{ $labels.instance }} refuses calls, as it cannot write its audit journal"
           description: "`wicket status` names the cause. Check the disk that holds the state directory."
 
+      - alert: WicketAuditNotFollowed
+        expr: wicket_audit_followed == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot index or forward its audit journal"
+          description: "Calls are still recorded. The gateway's log names the cause."
+
       - alert: WicketConfigNotInForce
         expr: wicket_config_in_force == 0
         for: 5m

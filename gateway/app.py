@@ -102,11 +102,14 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
     state = StateDirectory(config.state_dir)
     async with AsyncExitStack() as stack:
         # Around the journal, so that its first and last records are sent too.
-        for target in set(config.audit.forward):
-            stack.callback(Forwarder(state, target).close)
+        forwarders = [stack.enter_context(closing(Forwarder(state, target))) for target in set(config.audit.forward)]
         gateway = await stack.enter_async_context(running(in_force, listeners[0].url))
         pipeline, index = gateway.pipeline, stack.enter_context(closing(open_index(state)))
-        stack.push_async_callback(asyncio.to_thread, Upkeep(state, config.audit, pipeline.recorder.journal).close)
+        upkeep = Upkeep(state, config.audit, pipeline.recorder.journal)
+        stack.push_async_callback(asyncio.to_thread, upkeep.close)
+        pipeline.recorder.metrics.is_audit_followed = lambda: (
+            upkeep.is_working and all(item.is_working for item in forwarders)
+        )
         pipeline.listening_at = listeners[0].url
         await pipeline.decisions.refresh()
         sign_in = SignIn(pipeline)

@@ -141,3 +141,11 @@ def test_tail_follows_new_calls(wicket):
             assert json.loads(tail.stdout.readline())["name"] == "p__recall"
         finally:
             tail.kill()
+
+
+def test_an_export_that_lacks_records_fails(used, tmp_path):
+    copy = Gateway(shutil.copytree(used.folder, tmp_path / "copy"))
+    copy.run("audit", "list")
+    path = copy.journal_files()[0]
+    path.write_bytes(path.read_bytes().replace(b'"type":"outcome"', b'"type"!"outcome"', 1))
+    assert "lacks 1 records" in copy.run("audit", "export", status=1).stderr

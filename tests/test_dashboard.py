@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.gateway import eventually, key_of
+from tests.support.hosts import ACCEPTED, FORM
 from tests.support.servers import program, tool
 
 HOSTILE = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>'
@@ -241,3 +242,11 @@ def test_every_described_operation_answers_and_checks_its_role(wicket):
         json.loads(line) for line in wicket.get("/api/audit/export?caller=reader&decision=deny").text.splitlines()
     ]
     assert exported == wicket.json("audit", "list", "--caller", "reader", "--decision", "deny")
+
+
+def test_a_call_of_several_rounds_is_counted_once_and_a_wrong_filter_is_explained(wicket):
+    host = wicket.host("admin", capabilities={"elicitation": {}}, answer=lambda *_: ACCEPTED)
+    host.text("p__ask", method="elicitation/create", params=FORM, times=2)
+    eventually(lambda: wicket.get("/api/audit?tool=p__ask&outcome=ok&until=now").json()["records"])
+    assert sum(wicket.get("/api/overview?tool=p__ask").json()["counts"].values()) == 1
+    assert "Did you mean 'deny'" in wicket.get("/api/audit?decision=denyed").json()["error"]

@@ -130,7 +130,8 @@ def test_percentiles_usage_neighbours_and_made_up_names(filled):
     store, outcomes = filled
     latencies = sorted(record["latency_ms"] for record in outcomes)
     assert store.queries.overview(Filter())["p95"] == pytest.approx(latencies[len(latencies) * 95 // 100], rel=0.2)
-    allowed = Counter((record["persona"], record["name"]) for record in outcomes if record["decision"] != "deny")
+    ran = [record for record in outcomes if record["decision"] != "deny" and record["outcome"] != "awaiting_approval"]
+    allowed = Counter((record["persona"], record["name"]) for record in ran)
     assert store.queries.usage(None) == allowed
     own = [record for record in outcomes if record["caller"] == "agent-2"]
     assert store.queries.neighbours(own[10], 2) == own[8:13]

@@ -25,8 +25,8 @@ def compress_old(index: Database, state: StateDirectory, age: float | None) -> G
             yield from compress(path)
 
 
-def expire_old(index: Database, state: StateDirectory, key: AuditKey, age: float) -> Iterator[str]:
-    """Removes files from the start of each chain, and yields their names."""
+def expire_old(index: Database, state: StateDirectory, key: AuditKey, age: float) -> Iterator[tuple[str, str]]:
+    """Removes files from the start of each chain, and yields the event to record for each, with its name."""
     cutoff, present = _ago(age), files_in(state)
     rows = index.read(lambda connection: connection.execute(sql.select(files).order_by(files.c.name)).all())
 
@@ -41,8 +41,16 @@ def expire_old(index: Database, state: StateDirectory, key: AuditKey, age: float
 
     for _, chain in groupby(rows, key=lambda file: file.chain):
         for file in takewhile(is_due, chain):
+            # A file that someone else deleted must not pass for one that expired.
+            event = "journal_expired" if file.name in present or _is_sealed(state, key, file) else "journal_missing"
             index.write(_expire, state, key, file)
-            yield file.name
+            yield event, file.name
+
+
+def _is_sealed(state: StateDirectory, key: AuditKey, file: Any) -> bool:
+    path = state.root / "heads" / f"{file.chain}.expired"
+    last = Head.from_line(path.read_bytes(), file.chain, key, EXPIRED) if path.exists() else None
+    return last is not None and last.seq >= file.seq
 
 
 def _expire(connection: sql.Connection, state: StateDirectory, key: AuditKey, file: Any) -> None:

@@ -10,6 +10,7 @@ from gateway.protocol.rawjson import encode
 _COLUMNS = (
     "time", "type", "call", "caller", "persona", "host", "method", "name", "server", "upstream_name", "class",
     "decision", "rule", "approver", "outcome", "latency_ms", "upstream_ms", "arg_names", "args", "trace_id", "cause",
+    "reason", "kind", "note", "address", "approval", "changes", "round", "error_code",
 )  # fmt: skip
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 

@@ -5,8 +5,10 @@ from typing import Any, Final
 import msgspec
 import sqlalchemy as sql
 
-from gateway.audit.kinds import searchable
+from gateway.audit.groups import GROUPS
+from gateway.audit.kinds import ROUND, searchable
 from gateway.audit.times import to_micros
+from gateway.config.problems import SetupError, choose_from
 from gateway.store.index import KIND_FIELDS, entries, kinds
 
 Condition = sql.ColumnElement[bool]
@@ -34,6 +36,20 @@ class Filter(msgspec.Struct, frozen=True):
     text: str | None = None
     named: bool = False
 
+    def __post_init__(self) -> None:
+        """A word that no record has would find nothing, and look like a clean record."""
+        for name, value, choices in (
+            ("decision", self.decision, ("allow", "approve", "deny")),
+            ("class", self.tool_class, ("read", "write", "destructive")),
+            ("group", self.group, GROUPS),
+        ):
+            if value and value not in choices:
+                raise SetupError(f"There is no {name} {value[:40]!r}. {choose_from(value, choices)}")
+        if self.outcome in ("refused", "waiting", "failed"):
+            raise SetupError(f"{self.outcome!r} is a group of outcomes. Filter by `group`.")
+        if self.since and self.until and self.since > self.until:
+            raise SetupError("The period ends before it starts. Swap its two times.")
+
     @property
     def period(self) -> tuple[int, int]:
         return to_micros(self.since) if self.since else 0, to_micros(self.until) if self.until else END_OF_TIME
@@ -49,6 +65,8 @@ class Filter(msgspec.Struct, frozen=True):
         conditions = [kinds.c[name] == value for name, value in self.equal.items() if name != but]
         if self.type == "call" or self.group or self.named:
             conditions.append(kinds.c.type.in_(("intent", "outcome")))
+        if self.named:
+            conditions.append(kinds.c.outcome_group != ROUND)
         return conditions
 
     def ways(self, *, by_index: bool) -> list[Condition]:

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import msgspec
@@ -33,12 +33,17 @@ class Forwarder:
         self._send = _sink(target)
         self._path = state.folder("forwarded") / f"{target}.json"
         self._is_failing = False
+        self._damaged: set[str] = set()
         self._stopping = threading.Event()
         if not self._path.exists():
             # Turning it on does not send the past.
             self._store(self._sizes())
         self._thread = threading.Thread(target=self._run, name=f"audit to {target}", daemon=True)
         self._thread.start()
+
+    @property
+    def is_working(self) -> bool:
+        return not self._is_failing and not self._damaged
 
     def close(self) -> None:
         """What a stuck receiver has not taken by now is sent at the next start."""
@@ -67,13 +72,22 @@ class Forwarder:
         sent = {name: position for name, position in stored.items() if name in sizes}
         for name, size in sizes.items():
             if size > sent.setdefault(name, 0):
-                with open_file(self._state.root / "audit" / name) as file:
-                    for lines in whole_lines(file, sent[name]):
-                        self._send(lines)
-                        sent[name] += len(lines)
-                        self._store(sent)
-                        if sent[name] >= size:
-                            break
+                for lines in self._unsent(name, sent[name]):
+                    self._send(lines)
+                    sent[name] += len(lines)
+                    self._store(sent)
+                    if sent[name] >= size:
+                        break
+
+    def _unsent(self, name: str, position: int) -> Iterator[bytes]:
+        """A damaged file must not hold up those after it."""
+        try:
+            with open_file(self._state.root / "audit" / name) as file:
+                yield from whole_lines(file, position)
+        except UNREADABLE as error:
+            if name not in self._damaged:
+                log.error("Cannot read %s, so its records are not forwarded to %s: %s", name, self._target, error)
+            self._damaged.add(name)
 
     def _sizes(self) -> dict[str, int]:
         sizes = dict.fromkeys(files_in(self._state), 0)

@@ -14,6 +14,8 @@ Kind = tuple[str | None, ...]
 
 # In place of a name that is kept in the entry.
 UNLISTED: Final = ""
+# The group of a round that is not its call's last. A call is counted once, when it ends.
+ROUND: Final = "round"
 # What each wider kind leaves out, widest first.
 LEFT_OUT: Final = {
     "any_call": ("caller", "name", "tool_class", "outcome", "decision", "rule", "method"),
@@ -42,7 +44,8 @@ class KindNumbers:
         if len(self.known) >= _MAX_REMEMBERED:
             self.forget()
         values = dict(zip(KIND_FIELDS, kind, strict=True))
-        number = _number(connection, {**values, "outcome_group": group_of(values)}, is_wide=False)
+        group = ROUND if values["outcome"] == "input_required" else group_of(values)
+        number = _number(connection, {**values, "outcome_group": group}, is_wide=False)
         # Kinds share their strings, so that thousands take little memory.
         self.known[tuple(self._texts.setdefault(text, text) for text in kind)] = number
         return number

@@ -70,7 +70,7 @@ def overview(connection: sql.Connection, wanted: Filter) -> dict[str, Any]:
 
 def usage(connection: sql.Connection, since: str | None) -> dict[tuple[str, str], int]:
     wanted = Filter(since=since, method="tools/call")
-    was_let_through = kinds.c.decision.in_(("allow", "approve")) & (kinds.c.outcome_group != "refused")
+    was_let_through = kinds.c.decision.in_(("allow", "approve")) & kinds.c.outcome_group.not_in(("refused", "waiting"))
     sums = _Calls(connection, wanted, *wanted.period).sums(["persona", "name"], was_let_through)
     return {(persona, tool): counts[0] for (persona, tool), counts in sums.items() if tool != UNLISTED}
 

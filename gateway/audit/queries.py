@@ -57,6 +57,8 @@ class AuditQueries:
     def __init__(self, index: Database, state: StateDirectory) -> None:
         self._index = index
         self._state = state
+        # Files in which a record was not where it had been indexed.
+        self._damaged: set[str] = set()
 
     def search(self, filter: Filter, limit: int = 50, before: str | None = None) -> Page:
         """Newest first. Each round of a call is its outcome, or its intent with the outcome `unknown`."""
@@ -123,9 +125,14 @@ class AuditQueries:
         latest = self._index.read(lambda connection: connection.scalar(sql.select(sql.func.max(entries.c.time))))
         end = min(until - 1, latest or 0)
         place: _Place | None = since, 0
+        missing = 0
         while place:
             rows, place = self._index.read(_scan, filter, place, end, _MAX_AT_ONCE, _WINDOW, is_backwards=False)
-            yield from self._records(rows)
+            records = self._records(rows)
+            missing += len(rows) - len(records)
+            yield from records
+        if missing:
+            raise SetupError(f"This lacks {missing:,} records that can no longer be read. Run `wicket audit verify`.")
 
     def chains(self) -> dict[str, Any]:
         """What the index has noticed. It checks the order of records; only `verify` checks their hashes."""
@@ -139,6 +146,8 @@ class AuditQueries:
                 earlier = last_of.get(row.chain)
                 if problem := _problem_of(row, earlier, self._state) if row.name in present else "the file is missing":
                     problems.append(f"{row.name}: {problem}")
+                elif row.name in self._damaged:
+                    problems.append(f"{row.name}: some of its records can no longer be read")
                 last_of[row.chain] = row
             being_read = {chain for _, chain, _, _ in behind}
             for chain, seq, _ in connection.execute(sql.select(marks)):
@@ -167,6 +176,7 @@ class AuditQueries:
                             record["outcome"] = "unknown"
                         if record["time"] and (record.get("call") or "") == call:
                             found[number] = record
+        self._damaged.update(row[2] for row in rows if row[1] not in found)
         return [found[row[1]] for row in rows if row[1] in found]
 
 

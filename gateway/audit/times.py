@@ -15,7 +15,7 @@ def read_time(text: str) -> str:
         try:
             moment = datetime.fromisoformat(text.strip().upper())
         except ValueError:
-            moment = datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+            moment = datetime.now(UTC) - timedelta(seconds=0 if text.strip().lower() == "now" else parse_duration(text))
         return write_time(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
     except (ValueError, OverflowError):
         raise SetupError(f"{text!r} is not a time. Write it like 2027-01-31, 2027-01-31T09:30, 15m or 7d.") from None

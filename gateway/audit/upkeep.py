@@ -41,6 +41,10 @@ class Upkeep:
         self._thread = threading.Thread(target=self._run, name="audit upkeep", daemon=True)
         self._thread.start()
 
+    @property
+    def is_working(self) -> bool:
+        return not self._failures
+
     def close(self) -> None:
         self._stopping.set()
         self._thread.join()
@@ -72,13 +76,15 @@ class Upkeep:
         self._next_ageing = time.monotonic() + _AGEING_EVERY_SECONDS
         self._compressing = compress_old(self._index, self._state, self._settings.compress_after)
         if retention := self._settings.retention:
-            for name in expire_old(self._index, self._state, self._journal.key, retention):
-                self._loop.call_soon_threadsafe(self._record_expiry, name)
+            for event, name in expire_old(self._index, self._state, self._journal.key, retention):
+                self._loop.call_soon_threadsafe(self._record_expiry, event, name)
                 if self._stopping.is_set():
                     break
 
-    def _record_expiry(self, name: str) -> None:
-        self._journal.event("journal_expired", name=name)
+    def _record_expiry(self, event: str, name: str) -> None:
+        if event == "journal_missing":
+            log.error("%s had been deleted before it was due to expire", name)
+        self._journal.event(event, name=name)
 
     def _attempt(self, what: str, work: Callable[[], None]) -> None:
         try:

@@ -115,17 +115,10 @@ class Inventory:
         }
 
     def _tools(self, server: str = "") -> list[Entry]:
-        by_server = self._policy.catalog.by_server
-        return [
-            entry
-            for name, entries in by_server.items()
-            if server in ("", name)
-            for entry in entries
-            if entry.kind == "tools"
-        ]
+        return [tool for tool in self._policy.catalog.tools if server in ("", tool.server)]
 
     def _about(self, entry: Entry) -> Data:
-        blocked, about = self._pipeline.decisions.blocked, entry.definition.get("description")
+        blocked, about = self._pipeline.decisions.blocked, entry.shown.get("description")
         return {
             "name": entry.exposed,
             "server": entry.server,

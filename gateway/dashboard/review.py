@@ -7,13 +7,14 @@ import msgspec
 
 from gateway.audit.export import as_csv, as_json_lines
 from gateway.audit.queries import AuditQueries, Filter
-from gateway.audit.times import read_time
+from gateway.audit.times import from_micros, read_time, to_micros
 from gateway.config.problems import NotFound
 from gateway.ports import Caller
-from gateway.store.database import Database
+from gateway.store.database import Database, StoreUnavailable
 
 Record = dict[str, Any]
 
+_DAY_MICROS = 86_400_000_000
 _EXPORT_CHUNK = 64 * 1024
 
 
@@ -36,6 +37,12 @@ class Question(msgspec.Struct, forbid_unknown_fields=True):
     text: str = ""
     named: bool = False
 
+    def with_a_start(self) -> "Question":
+        """A day before its end, if it has none."""
+        if self.since or not self.until:
+            return msgspec.structs.replace(self, since=self.since or "24h")
+        return msgspec.structs.replace(self, since=from_micros(max(0, to_micros(read_time(self.until)) - _DAY_MICROS)))
+
     def as_filter(self) -> Filter:
         given: Record = {name: getattr(self, name) for name in Question.__struct_fields__ if getattr(self, name)}
         given |= {name: read_time(given[name]) for name in ("since", "until") if name in given}
@@ -48,7 +55,7 @@ class Review:
         self._queries = queries
 
     async def overview(self, question: Question) -> Record:
-        wanted = msgspec.structs.replace(question.as_filter(), since=read_time(question.since or "24h"))
+        wanted = question.with_a_start().as_filter()
         return await self._index.off_loop(lambda: self._queries.overview(wanted))
 
     async def search(self, question: Question, limit: int = 50, before: str = "") -> Record:
@@ -78,7 +85,10 @@ class Review:
 
     async def own_refusals(self, caller: Caller) -> list[Record]:
         """Only what the caller was told at the time, so that a hidden tool still looks like one that does not exist."""
-        found = await self.search(Question(caller=caller.name, group="refused", type="call", since="30d"))
+        try:
+            found = await self.search(Question(caller=caller.name, group="refused", type="call", since="30d"))
+        except StoreUnavailable:
+            raise StoreUnavailable("The record cannot be read now. Tell the operator of this gateway.") from None
         return [
             {
                 "time": record["time"],

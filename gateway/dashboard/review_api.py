@@ -65,6 +65,8 @@ class ReviewApi:
         ]
 
     async def export(self, _: Caller, wanted: Export) -> StreamingResponse:
+        # Once the response has begun, an error can only cut it short.
+        await self.review.search(wanted, 1)
         saving = {
             "Content-Disposition": f'attachment; filename="wicket-audit.{wanted.format}"',
             "Cache-Control": "no-store",

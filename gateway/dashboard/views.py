@@ -16,6 +16,7 @@ from gateway.dashboard.rendering import render
 from gateway.dashboard.review import Question
 from gateway.dashboard.review_api import Export, Matrix, ReviewApi, Search, Tail
 from gateway.pipeline.pipeline import Pipeline
+from gateway.store.database import StoreUnavailable
 
 T = TypeVar("T")
 Values = dict[str, Any]
@@ -81,9 +82,7 @@ class Views:
         wanted, policy = _as(Search, query), self._pipeline.in_force.policy
         # Taken first, so that no record falls between the page and its live tail.
         cursor = (await self._review.newer(wanted))["cursor"]
-        tools = [
-            entry.exposed for entries in policy.catalog.by_server.values() for entry in entries if entry.kind == "tools"
-        ]
+        tools = [tool.exposed for tool in policy.catalog.tools]
         choices: Values = {
             "caller": policy.config.callers,
             "persona": policy.config.personas,
@@ -100,7 +99,7 @@ class Views:
     async def tail(self, _: Visit, query: Query) -> Response:
         wanted = _as(Tail, query)
         found = await self._review.newer(wanted, wanted.after)
-        response = render("tail", records=found["records"][:-201:-1])
+        response = render("tail", records=found["records"][::-1])
         response.headers["X-Cursor"] = found["cursor"]
         return response
 
@@ -149,8 +148,7 @@ class Views:
     async def _activity(self, question: Question) -> Values:
         overview = await self._review.overview(question)
         # Links from a chart lead to exactly the records that it counted.
-        scope = {name: getattr(question, name) for name in ("caller", "server", "tool", "persona", "until")}
-        scope |= {"since": question.since or "24h", "named": "true"}
+        scope = msgspec.to_builtins(question.with_a_start()) | {"named": "true"}
         return {
             "overview": overview,
             "calls": calls_chart(overview),
@@ -160,8 +158,12 @@ class Views:
 
     async def _focused(self, query: Query, **about: str) -> Values:
         period = {name: query[name] for name in ("since", "until") if name in query}
-        recent = await self._review.search(_as(Question, about), _RECENT)
-        return {**await self._activity(_as(Question, about | period)), "recent": recent["records"], "about": about}
+        try:
+            recent = await self._review.search(_as(Question, about), _RECENT)
+            return {**await self._activity(_as(Question, about | period)), "recent": recent["records"], "about": about}
+        except StoreUnavailable as error:
+            # The rest of the page, and its block button, need no index.
+            return {"index_error": str(error)}
 
 
 def _as(kind: type[T], given: Query) -> T:

@@ -39,6 +39,7 @@ class _Histogram:
 class Metrics(Collector):
     def __init__(self, status: Callable[[], dict[str, Any]]) -> None:
         self.failed_sign_ins = 0
+        self.is_audit_followed: Callable[[], bool] = lambda: True
         # By server.
         self.redactions: Counter[str] = Counter()
         self._status = status
@@ -70,6 +71,7 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "wicket_config_in_force", "0 if the files on disk are not all applied.", not status["config_error"]
         )
+        yield GaugeMetricFamily("wicket_audit_followed", "0 if indexing or forwarding fails.", self.is_audit_followed())
         yield GaugeMetricFamily("wicket_sessions", "Open host sessions.", status["sessions"])
         yield GaugeMetricFamily("wicket_requests_in_flight", "Requests being served.", status["in_flight"])
         build = GaugeMetricFamily("wicket_build_info", "The running version.", labels=["version"])

@@ -1,5 +1,5 @@
 // Every page works without this. It adds the theme switch, the "/" key and the live tail.
-const MAX_ROWS = 500;
+const MAX_ROWS = 2000;
 const root = document.documentElement;
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
 
