@@ -37,7 +37,7 @@ ALONE = ("wicket",)
 
 # Run in this order for each process. `large` is last because peak memory never falls again.
 CASES = (
-    Case("http", "Read tool, HTTP upstream", "http", HTTP, targets={"fastmcp": 10}),
+    Case("http", "Read tool, HTTP upstream", "http", (*HTTP, "wicket-jwt"), targets={"fastmcp": 10}),
     Case("stdio", "Read tool, stdio upstream", "stdio", STDIO, targets={"fastmcp": 12, "mcp-proxy": 4}),
     Case("sse", "Read tool, HTTP upstream that replies over SSE", "sse", HTTP),
     Case("latency-http", "Latency, HTTP upstream", "http", (*HTTP, "direct"), connections=1, targets={"fastmcp": 5}),

@@ -7,13 +7,14 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import Template
 
 import psutil
 
 from benchmarks.cases import ERAS, Era, Upstream
+from benchmarks.issuer import issuer_and_token
 from benchmarks.rig import BIN, CACHE, HERE, Command, Rig, answers, free_port, listens, pinned, run
 
 
@@ -66,7 +67,7 @@ def environment(name: str) -> Path:
 
 
 @contextmanager
-def wicket(rig: Rig, upstream: Upstream) -> Iterator[Endpoint]:
+def wicket(rig: Rig, upstream: Upstream, **more: object) -> Iterator[Endpoint]:
     port, key = free_port(), secrets.token_urlsafe(32)
     url, env = f"http://127.0.0.1:{port}", os.environ | {"BENCH_KEY": key}
     config = Path(tempfile.mkdtemp(prefix=f"wicket-{upstream}-", dir=rig.folder), "wicket.yaml")
@@ -76,12 +77,21 @@ def wicket(rig: Rig, upstream: Upstream) -> Iterator[Endpoint]:
             "servers": {"echo": server},
             "personas": {"writer": {"access": "write"}},
             "callers": {"bench": {"persona": "writer", "key": "${BENCH_KEY}"}},
+            **more,
         }
         config.write_text(json.dumps(settings, indent=2))
         run([BIN / "wicket", "lock", "--yes", "-c", config], env)
         serve = pinned(rig.gateway_core, [BIN / "wicket", "serve", "-c", config])
         with rig.running("wicket", serve, lambda: answers(f"{url}/readyz"), env) as process:
             yield Endpoint(f"{url}/mcp", process, {"Authorization": f"Bearer {key}"}, prefix="echo__")
+
+
+@contextmanager
+def wicket_with_jwt(rig: Rig, upstream: Upstream) -> Iterator[Endpoint]:
+    with issuer_and_token("wicket") as (issuer, token):
+        oidc = {"issuer": issuer, "audience": "wicket", "personas": {"group-1": "writer"}}
+        with wicket(rig, upstream, oidc=oidc) as endpoint:
+            yield replace(endpoint, headers={"Authorization": f"Bearer {token}"})
 
 
 @contextmanager
@@ -114,6 +124,7 @@ def nginx(rig: Rig, upstream: Upstream) -> Iterator[Endpoint]:
 
 CONTENDERS = {
     "wicket": Contender("Wicket", wicket),
+    "wicket-jwt": Contender("Wicket, JWT", wicket_with_jwt),
     "fastmcp": Contender("FastMCP", fastmcp),
     # Built on version 1 of the SDK, which predates the stateless era.
     "mcp-proxy": Contender("mcp-proxy", mcp_proxy, eras=("session",)),
