@@ -59,6 +59,35 @@ def commands(command, parent=None):
     return [f"### `{context.command_path}`", "", "```text", *lines, "```", ""]
 
 
+def as_people_write_it(schema):
+    """The loader also takes one item for a list, a key left empty, and a variable for any value."""
+
+    def widened(node):
+        if isinstance(node, list):
+            return [widened(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        node = {key: widened(value) for key, value in node.items() if not (key == "title" and isinstance(value, str))}
+        kind = node.get("type")
+        if kind in ("integer", "boolean"):
+            node |= {"type": [kind, "string"], "pattern": r"\$\{"}
+        elif kind == "string" and "enum" not in node:
+            node["type"] = ["string", "number", "boolean"]
+        elif kind == "object":
+            node["type"] = ["object", "null"]
+        elif kind == "array" and "$ref" not in node["items"]:
+            node["type"] = ["array", "string"]
+        return node
+
+    wide = widened(schema)
+    top, sections = wide["properties"], wide["$defs"]
+    top["mcpServers"] = top["servers"]
+    top["oidc"] = {"anyOf": [top["oidc"], top["oidc"]["items"]]}
+    sections["Hook"]["type"].append("string")
+    sections["Server"]["properties"] |= {name: {} for name in ("type", "disabled", "autoApprove", "alwaysAllow")}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "wicket.yaml", **wide}
+
+
 def generated():
     schema = Config.model_json_schema()
     page = [
@@ -74,7 +103,8 @@ def generated():
         "",
         *commands(wicket),
     ]
-    return {ROOT / "docs/reference.md": "\n".join(page)}
+    for_editors = json.dumps(as_people_write_it(schema), indent=2) + "\n"
+    return {ROOT / "docs/reference.md": "\n".join(page), ROOT / "config/wicket.schema.json": for_editors}
 
 
 if __name__ == "__main__":

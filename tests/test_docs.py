@@ -1,19 +1,28 @@
 """The manual's examples work, and what is generated is current."""
 
+import json
 import os
 import re
 import shlex
 import shutil
+import subprocess
 
 import click
+import jsonschema_rs
 import pytest
+from ruamel.yaml import YAML
 
 from docs.generate import generated
 from gateway.cli.main import wicket as command_line
 from gateway.config.loading import parse
-from tests.support.servers import BIN, ROOT
+from tests.support.servers import BIN, ROOT, program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = [
+    ROOT / "config/example.yaml",
+    ROOT / "gateway/config/starter.yaml",
+    *sorted(ROOT.glob("config/recipes/*.yaml")),
+]
 
 
 def blocks(language):
@@ -58,3 +67,23 @@ def test_the_example_configuration_works(wicket):
     assert "warning" not in wicket.run("lock").stderr
     wicket.run("key", "dana", "--persona", "engineer")
     assert "Checkout" in wicket.run("call", "--persona", "analyst", "tracker__get_issue", "number=1").stdout
+
+
+@pytest.mark.parametrize(
+    "text", [*blocks("yaml"), *(pytest.param(path.read_text(), id=path.stem) for path in EXAMPLES)]
+)
+def test_the_schema_for_editors_takes_each_example_and_no_misspelling(text):
+    schema = jsonschema_rs.validator_for(json.loads((ROOT / "config/wicket.schema.json").read_text()))
+    content = YAML(typ="safe").load(text)
+    schema.validate(json.loads(json.dumps(content, default=str)))
+    assert not schema.is_valid({**json.loads(json.dumps(content, default=str)), "personas": {"a": {"acess": "read"}}})
+
+
+def test_the_shell_completes_commands(wicket):
+    script = wicket.run("completion", "bash").stdout
+    asking = "COMP_WORDS=(wicket audit re); COMP_CWORD=2; _wicket_completion wicket; echo ${COMPREPLY[@]}"
+    env = wicket.env | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    assert (
+        subprocess.check_output([program("bash"), "-c", f"{script}\n{asking}"], env=env, text=True)
+        == "reindex replay\n"
+    )

@@ -1,17 +1,24 @@
 """The catalogue: every locked tool, prompt and template, by the name under which hosts reach it."""
 
+import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from gateway.catalog.classes import class_of
 from gateway.catalog.names import exposed_names, qualified
 from gateway.catalog.uris import expose_app, expose_uri, tag_of
+from gateway.catalog.written import typed
+from gateway.config.overrides import ToolSettings
 from gateway.config.schema import Config
 from gateway.config.section import ToolClass
 from gateway.protocol.headers import MirroredParams
 from gateway.protocol.offer import KINDS, NAME_FIELD, Definition, Kind, Offer
-from gateway.protocol.rawjson import dig
+from gateway.protocol.rawjson import Object, dig, members
+
+if TYPE_CHECKING:
+    from gateway.catalog.search import ToolIndex
 
 
 @dataclass(eq=False)
@@ -28,6 +35,9 @@ class Entry:
     tool_class: ToolClass
     definition: Definition
     max_result: int | None = None
+    description: str | None = None
+    # Arguments that the configuration gives a value.
+    fixed: Object = field(default_factory=dict)
 
     @cached_property
     def mirrored(self) -> MirroredParams:
@@ -47,8 +57,19 @@ class Entry:
     def task_support(self) -> object:
         return dig(self.definition, "execution", "taskSupport")
 
+    @cached_property
+    def shown(self) -> Definition:
+        """The definition, with the configuration's overrides."""
+        shown = self.definition | ({} if self.description is None else {"description": self.description})
+        if self.fixed and isinstance(schema := shown.get("inputSchema"), dict):
+            shown["inputSchema"] = schema = dict(schema)
+            schema["properties"] = {name: item for name, item in schema["properties"].items() if name not in self.fixed}
+            if isinstance(schema.get("required"), list):
+                schema["required"] = [name for name in schema["required"] if name not in self.fixed]
+        return shown
+
     def listed(self, tag: str, *, prefixed: bool) -> Definition:
-        definition = {**self.definition, NAME_FIELD[self.kind]: self.exposed if prefixed else self.unprefixed}
+        definition = {**self.shown, NAME_FIELD[self.kind]: self.exposed if prefixed else self.unprefixed}
         if prefixed:
             expose_app(tag, definition)
         return definition
@@ -61,28 +82,45 @@ class Catalog:
         self.by_server: dict[str, list[Entry]] = {
             server: list(_entries(config, server, offer)) for server, offer in self.offers.items()
         }
+        self.tools = [entry for entries in self.by_server.values() for entry in entries if entry.kind == "tools"]
+        self.index: ToolIndex | None = None
+        self._indexing = threading.Lock()
+
+    def build_index(self) -> "ToolIndex":
+        """For a thread: with thousands of tools, it takes a second."""
+        from gateway.catalog.search import ToolIndex
+
+        with self._indexing:
+            self.index = self.index or ToolIndex(self.tools)
+            return self.index
 
 
 def _entries(config: Config, server: str, offer: Offer) -> Iterator[Entry]:
-    prefix, limit = config.prefix_of(server), config.limits.name_length
+    prefix, limit, settings = config.prefix_of(server), config.limits.name_length, config.servers[server]
     for kind in KINDS:
         definitions = offer.named(kind)
+        overrides = {name: settings.settings_for(name) if kind == "tools" else [] for name in definitions}
+        called = {name: next((item.name for item in overrides[name] if item.name), name) for name in definitions}
         if kind == "templates":
             exposed = {name: expose_uri(tag_of(prefix), name) for name in definitions}
-            unprefixed = {name: name for name in definitions}
+            unprefixed = called
         else:
-            exposed, unprefixed = exposed_names(prefix, definitions, limit), exposed_names("", definitions, limit)
+            exposed, unprefixed = (exposed_names(start, called.values(), limit) for start in (prefix, ""))
         for name, definition in definitions.items():
-            tool_class = class_of(definition, config.servers[server].classify) if kind == "tools" else "read"
-            caps = [tool.max_result for tool in config.servers[server].settings_for(name) if tool.max_result]
-            yield Entry(
-                kind,
-                server,
-                name,
-                qualified(prefix, name),
-                exposed[name],
-                unprefixed[name],
-                tool_class,
-                definition,
-                min(caps, default=None),
-            )
+            tool_class = class_of(definition, settings.classify) if kind == "tools" else "read"
+            names = qualified(prefix, name), exposed[called[name]], unprefixed[called[name]]
+            entry = Entry(kind, server, name, *names, tool_class, definition)
+            if overrides[name]:
+                _override(entry, overrides[name])
+            yield entry
+
+
+def _override(entry: Entry, overrides: list[ToolSettings]) -> None:
+    """Where several match, the first wins. A glob fixes an argument in each tool that has it."""
+    schema = entry.definition.get("inputSchema")
+    entry.max_result = min((item.max_result for item in overrides if item.max_result), default=None)
+    entry.description = next((item.description for item in overrides if item.description is not None), None)
+    written = {name: value for item in reversed(overrides) for name, value in item.args.items()}
+    entry.fixed = typed(
+        schema, {name: value for name, value in written.items() if name in members(dig(schema, "properties"))}
+    )

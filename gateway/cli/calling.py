@@ -1,25 +1,21 @@
 """One call from the command line, through the same pipeline as any host's."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import click
-import msgspec
-from msgspec import Raw
 
 from gateway import __version__
 from gateway.app import running
-from gateway.catalog.entries import Entry
+from gateway.cli.arguments import read_arguments
 from gateway.cli.common import say
 from gateway.config.loading import Setup
 from gateway.config.problems import SetupError, choose_from
 from gateway.pipeline.in_force import locked_policy
-from gateway.policy.validation import ArgumentCheck
 from gateway.ports import Caller, Host
 from gateway.protocol import eras, from_host, messages
 from gateway.protocol.errors import INTERNAL_ERROR, RpcError
-from gateway.protocol.rawjson import Object, decode, decode_exactly, dig, encode
+from gateway.protocol.rawjson import Object, decode_exactly, dig, encode
 from gateway.protocol.revisions import LATEST_SESSION
 from gateway.protocol.text import printable
 
@@ -52,29 +48,6 @@ async def call_once(setup: Setup, caller: Caller, tool: str, words: Sequence[str
         raise SetupError(printable(f"The call failed with error {error.code}: {error}")) from None
     answer: dict[str, Any] = decode_exactly(encode(eras.result_for(LATEST_SESSION, "tools/call", result)))
     return answer
-
-
-def read_arguments(words: Sequence[str], entry: Entry | None) -> Raw:
-    """One JSON object, or NAME=VALUE words, where a value is text if the tool's schema takes text."""
-    if len(words) == 1 and words[0].lstrip().startswith("{"):
-        try:
-            decode(words[0])
-        except msgspec.DecodeError as error:
-            raise SetupError(f"The arguments are not valid JSON: {error}. Or write them as NAME=VALUE.") from None
-        return Raw(words[0].encode())
-    arguments: Object = {}
-    for word in words:
-        name, equals, value = word.partition("=")
-        if not equals:
-            raise SetupError(f"{word!r} is not an argument. Write NAME=VALUE, or give one JSON object.")
-        arguments[name] = value
-        schema = dig(entry and entry.definition, "inputSchema")
-        if not (declared := dig(schema, "properties", name)) or ArgumentCheck(
-            {"$defs": dig(schema, "$defs") or {}, "allOf": [declared]}
-        ).objection(value):
-            with suppress(msgspec.DecodeError):
-                arguments[name] = decode_exactly(value)
-    return Raw(encode(arguments))
 
 
 def print_result(result: dict[str, Any]) -> None:

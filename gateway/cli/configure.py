@@ -1,5 +1,6 @@
 """Commands that write or check the configuration."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -39,32 +40,57 @@ def init(path: Path) -> None:
 
 @click.command()
 @config_option
+@click.option(
+    "--against", type=click.Path(path_type=Path), metavar="OLD.yaml", help="Also show who gains and loses what."
+)
 @json_option
-def check(path: Path, as_json: bool) -> None:
-    """Check the configuration and the lock, offline."""
+def check(path: Path, against: Path | None, as_json: bool) -> None:
+    """Check the configuration, the lock and the policy's tests, offline."""
+    from gateway.cli.comparison import as_markdown, compare_with
     from gateway.pipeline.in_force import locked_policy
+    from gateway.policy.explaining import failed_tests
     from gateway.policy.review import idle_patterns, unusable_tools
 
     try:
         setup = load_setup(path)
         policy = locked_policy(setup).policy
+        changes = compare_with(against, setup, policy) if against else []
     except SetupError as error:
         if as_json:
             print_json({"ok": False, "errors": str(error).splitlines(), "warnings": []})
         raise
+    config, errors = setup.config, list(map(setup.describe, failed_tests(policy)))
     warnings = [setup.describe(problem) for problem in (*setup.unset, *unusable_tools(policy), *idle_patterns(policy))]
-    if as_json:
-        return print_json({"ok": True, "errors": [], "warnings": warnings})
-    for warning in warnings:
-        say(f"warning: {warning}")
-    config, tools = setup.config, sum(len(offer.tools) for offer in policy.catalog.offers.values())
     counts = {
         "server": len(config.enabled_servers),
-        "tool": tools,
+        "tool": len(policy.catalog.tools),
         "persona": len(config.personas),
         "caller": len(config.callers),
+        "test": len(config.tests),
     }
-    return click.echo(f"{path} is valid: {', '.join(counted(number, noun) for noun, number in counts.items())}.")
+    if as_json:
+        compared = {"changes": [{"change": item.change, **item._asdict()} for item in changes]} if against else {}
+        print_json({"ok": not errors, "errors": errors, "warnings": warnings, **compared})
+    else:
+        for line in (*(f"warning: {warning}" for warning in warnings), *errors):
+            say(line)
+        if against:
+            click.echo("\n".join(as_markdown(changes)))
+        elif not errors:
+            click.echo(f"{path} is valid: {', '.join(counted(number, noun) for noun, number in counts.items())}.")
+    sys.exit(1 if errors else 0)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that completes wicket's commands in a shell."""
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(context.find_root().command, {}, "wicket", "_WICKET_COMPLETE").source())
 
 
 @click.command()
@@ -130,4 +156,4 @@ def _end_of(when: str) -> str:
     return end.isoformat(timespec="seconds")
 
 
-COMMANDS = (init, check, key)
+COMMANDS = (init, check, key, completion)

@@ -33,11 +33,11 @@ def tools(path: Path, persona: str | None, as_json: bool) -> None:
     setup = load_setup(path)
     policy, wanted = locked_policy(setup).policy, persona and chosen_persona(setup, persona)
     rows = []
-    for entry in (entry for entries in policy.catalog.by_server.values() for entry in entries if entry.kind == "tools"):
+    for entry in policy.catalog.tools:
         users = [name for name in setup.config.personas if policy.decide(name, entry).effect == "allow"]
         if not wanted or wanted in users:
             about = {"name": entry.exposed, "server": entry.server, "upstream_name": entry.name}
-            rows.append({**entry.definition, **about, "class": entry.tool_class, "personas": users})
+            rows.append({**entry.shown, **about, "class": entry.tool_class, "personas": users})
     if as_json:
         return print_json(rows)
     return print_table(

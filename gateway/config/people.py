@@ -35,6 +35,10 @@ class Persona(Throttle, Filter):
     """Classes (each with those above it), or globs of tools, whose calls need a person's yes."""
     approved_by: Annotated[Literal["approver", "caller"], AnyCase] = "approver"
     """Who says yes: someone else with the approver role, or the caller in their own host."""
+    catalog: Annotated[Literal["full", "search"], AnyCase] = "full"
+    """`search` lists a few tools that find and call the rest, to save context."""
+    listed: Strings = ()
+    """With `search`: globs of tools that are listed all the same."""
     together: Throttle = Throttle()
 
 

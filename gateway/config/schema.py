@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveInt, field_validator
 
+from gateway.config.expectations import Expectation
 from gateway.config.guards import Approvals, Hook, Webhook
 from gateway.config.oidc import Issuer
 from gateway.config.people import MIN_KEY_LENGTH, KeyHolder, Persona
@@ -102,6 +103,7 @@ class Config(Section):
     approvals: Approvals = Approvals()
     webhooks: tuple[Webhook, ...] = ()
     hooks: tuple[Hook, ...] = ()
+    tests: tuple[Expectation, ...] = ()
     audit: Audit = Audit()
     metrics: Metrics = Metrics()
     limits: Limits = Limits()

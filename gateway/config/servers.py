@@ -8,6 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from gateway.config.guards import Rule, Throttle
+from gateway.config.overrides import ToolSettings
 from gateway.config.section import Filter, ToolClass, written
 from gateway.config.supply import NpmPackage, PypiPackage, Sandbox
 from gateway.config.units import (
@@ -16,7 +17,6 @@ from gateway.config.units import (
     HttpUrl,
     LocalPath,
     Name,
-    Size,
     Strings,
 )
 
@@ -26,13 +26,6 @@ _NOT_FOR = {
     "command": ("headers", "bin", "install_scripts"),
     "url": ("args", "env", "cwd", "sandbox", "bin", "install_scripts"),
 }
-
-
-class ToolSettings(Throttle):
-    """Rates and concurrency count every caller's calls together."""
-
-    max_result: Size | None = None
-    """A longer result is cut, and says so."""
 
 
 class Server(Throttle, Filter):

@@ -54,7 +54,9 @@ class Approving:
             if context.state and (carried := context.state.consent) and carried.binding == binding:
                 consent = await self._carried_over(context, carried, may_confirm)
             elif may_confirm and host.capabilities.forms and len(exactly) <= _MAX_IN_A_FORM:
-                question = _question(entry, arguments, reason)
+                question = _question(
+                    entry, {name: arguments[name] for name in arguments if name not in entry.fixed}, reason
+                )
                 if host.session is None:
                     context.consent = Consent(binding, "confirmed", None)
                     return Unanswered({_CONFIRMATION: {"method": ELICIT, "params": question}}, {})

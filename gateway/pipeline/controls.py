@@ -110,7 +110,7 @@ def _proper_name(policy: Policy, kind: str, name: str) -> str:
     elif kind == "server":
         known = list(config.servers)
     elif kind == "tool":
-        tools = [entry for entries in policy.catalog.by_server.values() for entry in entries if entry.kind == "tools"]
+        tools = policy.catalog.tools
         name = next((entry.exposed for entry in tools if name in entry.spellings), name)
         known = [entry.exposed for entry in tools]
         known += [

@@ -3,12 +3,15 @@
 from collections.abc import Awaitable
 
 from gateway.catalog.entries import Entry
+from gateway.pipeline import searching
 from gateway.pipeline.context import Context
 from gateway.pipeline.guards import Guards
+from gateway.pipeline.refusal import Refusal
 from gateway.policy.decision import NOT_FOUND, Decision
+from gateway.policy.search_tools import SEARCH
 from gateway.protocol.errors import INVALID_PARAMS, RpcError
 from gateway.protocol.offer import LISTING, Kind
-from gateway.protocol.rawjson import Object
+from gateway.protocol.rawjson import Object, members
 
 # Hosts may keep a list this long. Those that listen are told of a change at once.
 _LIST_TTL_MS = 60_000
@@ -30,11 +33,28 @@ def refuse_cursor(context: Context) -> None:
 
 
 def call_tool(guards: Guards, context: Context) -> Awaitable[Object]:
-    arguments = context.optional("arguments", dict) or {}
-    entry, decision = resolve(context, "tools", context.required("name", str), arguments)
+    name, arguments = context.required("name", str), context.optional("arguments", dict) or {}
+    if name not in context.view.own_tools:
+        entry, decision = resolve(context, "tools", name, arguments)
+    elif name == SEARCH:
+        guards.refuse_if_blocked(context)
+        return searching.search(context, arguments)
+    else:
+        wrapper, (name, arguments) = name, searching.unwrap(context, name, arguments)
+        try:
+            entry, decision = resolve(context, "tools", name, arguments)
+        except RpcError as unknown:
+            raise Refusal("denied", f"{unknown}. Find its name with {SEARCH}.") from None
+        searching.require_class(context, wrapper, decision)
     received = context.request.mirrored
     if received is not None:
         entry.mirrored.check(arguments, received)
+    if entry.fixed:
+        request, arguments = context.request, arguments | entry.fixed
+        request.params["arguments"], request.raw["arguments"] = (
+            arguments,
+            members(request.raw.get("arguments")) | entry.fixed,
+        )
     context.headers = entry.mirrored.outbound(arguments, received)
     return guards.pass_on(context, entry.server, context.outbound(name=entry.name), entry, decision)
 
@@ -65,7 +85,7 @@ def resolve(context: Context, kind: Kind, name: str, arguments: Object | None) -
         record.tool = entry.exposed if kind != "templates" else ""
     record.decided(decision)
     if arguments is not None:
-        record.with_arguments(arguments, audited)
+        record.with_arguments(arguments | entry.fixed if entry and entry.fixed else arguments, audited)
     if entry is None or (decision.effect == "deny" and not decision.reason):
         raise RpcError(INVALID_PARAMS, f"Unknown {kind[:-1]}: {name[:200]}")
     return entry, decision

@@ -42,6 +42,8 @@ class CallFields(msgspec.Struct, omit_defaults=True, gc=False):
     session: str | None = None
     endpoint: str | None = None
     trace_id: str | None = None
+    # The gateway's own call tool that it came through.
+    via: str | None = None
     name: str | None = None
     server: str | None = None
     upstream_name: str | None = None

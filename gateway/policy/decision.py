@@ -88,13 +88,17 @@ class Policy:
         if decision.persona != caller.persona:
             each = (replace(caller, persona=one) for one in self.personas_of(caller.persona))
             return min((self.decide_call(one, entry, arguments) for one in each), key=_strictness)
+        if entry.fixed:
+            if given := next((name for name in arguments if _overrules(name, arguments[name], entry.fixed)), None):
+                return Decision(
+                    "deny", ("schema",), f"Invalid arguments: this tool takes no {given[:64]!r}. Nothing was run."
+                )
+            arguments = arguments | entry.fixed
         try:
             if wrong := self.check_for(entry).objection(arguments):
                 return Decision("deny", ("schema",), f"Invalid arguments: {wrong}. Nothing was run.")
             rules, held_classes = self.conditions_on(caller.persona, entry)
-            return self._apply(rules, held_classes, caller, entry, arguments) if rules or held_classes else decision
-        except RuleFailed as failure:
-            return Decision("deny", failure.location, f"Refused, as a rule cannot judge these arguments: {failure}.")
+            return self.apply_conditions(caller, entry, arguments) if rules or held_classes else decision
         except Exception as error:
             return Decision(
                 "deny", ("error",), f"Refused, as these arguments cannot be checked ({type(error).__name__})."
@@ -142,11 +146,13 @@ class Policy:
             check = self._checks[entry, schema] = ArgumentCheck(entry.definition.get(schema))
         return check
 
-    def _apply(
-        self, rules: list[Applied], held_classes: frozenset[ToolClass], caller: Caller, entry: Entry, arguments: Object
-    ) -> Decision:
-        at = ("personas", caller.persona)
-        tool_class, classed_by, denied_by, held_by = apply_rules(rules, caller, entry, arguments)
+    def apply_conditions(self, caller: Caller, entry: Entry, arguments: Object) -> Decision:
+        """For a caller of one persona, which may use the tool."""
+        at, (rules, held_classes) = ("personas", caller.persona), self.conditions_on(caller.persona, entry)
+        try:
+            tool_class, classed_by, denied_by, held_by = apply_rules(rules, caller, entry, arguments)
+        except RuleFailed as failure:
+            return Decision("deny", failure.location, f"Refused, as a rule cannot judge these arguments: {failure}.")
         if denied_by:
             return Decision(
                 "deny",
@@ -206,3 +212,8 @@ class Policy:
 
 def _strictness(decision: Decision) -> tuple[int, bool]:
     return ("allow", "approve", "deny").index(decision.effect), decision.reason is None
+
+
+def _overrules(name: str, value: object, fixed: Object) -> bool:
+    """Replacing the value quietly would leave a model believing that it acted on something else."""
+    return any(name.casefold() == other.casefold() and (name, value) != (other, fixed[other]) for other in fixed)

@@ -8,6 +8,7 @@ from gateway.catalog.lock import covers
 from gateway.config.problems import Location, Problem, choose_from
 from gateway.policy.decision import Policy
 from gateway.policy.filters import compile_globs
+from gateway.protocol.rawjson import dig, members
 
 
 def lock_errors(policy: Policy, lock_command: str) -> Iterator[Problem]:
@@ -24,6 +25,7 @@ def lock_errors(policy: Policy, lock_command: str) -> Iterator[Problem]:
             fix = f"Change `version`, or run `{lock_command} {name}`."
             yield Problem(("servers", name, "version"), f"when it was locked {objection}. {fix}")
     yield from clashes(policy)
+    yield from _idle_fixed_arguments(policy)
 
 
 def clashes(policy: Policy) -> Iterator[Problem]:
@@ -33,6 +35,20 @@ def clashes(policy: Policy) -> Iterator[Problem]:
             f"its {second.kind[:-1]} {second.name!r} would be exposed as {second.exposed!r}, and so would "
             f"{first.name!r} of {first.server}. Give one of them another `prefix`, or deny one of the two.",
         )
+
+
+def _idle_fixed_arguments(policy: Policy) -> Iterator[Problem]:
+    """An error and not a warning: the argument that was meant would be left to the model."""
+    for server, entries in policy.catalog.by_server.items():
+        for glob, settings in policy.config.servers[server].tools.items():
+            matches = compile_globs([glob]).match
+            tools = (
+                [entry for entry in entries if entry.kind == "tools" and matches(entry.name)] if settings.args else []
+            )
+            declared = {name for tool in tools for name in members(dig(tool.definition, "inputSchema", "properties"))}
+            for name in settings.args.keys() - declared:
+                problem = f"no tool that matches {glob!r} has this argument. {choose_from(name, sorted(declared))}"
+                yield Problem(("servers", server, "tools", glob, "args", name), problem)
 
 
 def unusable_tools(policy: Policy) -> Iterator[Problem]:
@@ -63,6 +79,7 @@ def idle_patterns(policy: Policy) -> Iterator[Problem]:
                 for index, rule in enumerate(server.rules):
                     yield from _unmatched(("servers", name, "rules", index, "tools"), rule.tools, own)
     for name, persona in policy.config.personas.items():
+        yield from _unmatched(("personas", name, "listed"), persona.listed, everywhere["tools"])
         yield from _unmatched(("personas", name, "approve"), persona.approve, everywhere["tools"] | RANK.keys())
         for index, rule in enumerate(persona.rules):
             yield from _unmatched(("personas", name, "rules", index, "tools"), rule.tools, everywhere["tools"])

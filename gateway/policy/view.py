@@ -1,13 +1,18 @@
 """What one persona is shown on one endpoint."""
 
+import re
+from collections import Counter
 from functools import cached_property
 
 from msgspec import Raw
 
+from gateway.catalog.classes import RANK
 from gateway.catalog.entries import Entry
 from gateway.policy.decision import Policy
+from gateway.policy.filters import compile_globs
+from gateway.policy.search_tools import OWN_NAMES, own_tools
 from gateway.protocol.eras import tool_for
-from gateway.protocol.offer import KINDS, Kind
+from gateway.protocol.offer import KINDS, Definition, Kind
 from gateway.protocol.rawjson import Object, dig, encode
 from gateway.protocol.revisions import LATEST_SESSION, STATELESS, TASKS_EXTENSION, UI_EXTENSION
 from gateway.sanitising.sanitiser import Sanitiser
@@ -39,6 +44,36 @@ class View:
         ]
 
     @cached_property
+    def tools(self) -> frozenset[Entry]:
+        return frozenset(entry for entry in self.entries if entry.kind == "tools")
+
+    @cached_property
+    def own_tools(self) -> dict[str, Definition]:
+        """The gateway's own, for a persona that searches. One server's endpoint is small enough to list."""
+        config = self._policy.config
+        personas = [config.personas[name] for name in self._policy.personas_of(self._persona)]
+        if self._only_server or not any(persona.catalog == "search" for persona in personas):
+            return {}
+        rules = [rule for persona in personas for rule in persona.rules]
+        rules += [rule for name in self.servers for rule in config.servers[name].rules]
+        possible = {tool.tool_class for tool in self.tools} | {rule.then for rule in rules}
+        classes = [
+            name for name in RANK if name in possible and any(RANK[name] <= RANK[one.access] for one in personas)
+        ]
+        servers = Counter(entry.server for entry in self.entries if entry.kind == "tools")
+        return {tool["name"]: tool for tool in own_tools(servers, classes)}
+
+    def _is_listed(self, entry: Entry) -> bool:
+        if entry.kind != "tools" or not self.own_tools:
+            return True
+        return entry.exposed not in OWN_NAMES and any(map(self._listed_directly.match, entry.spellings))
+
+    @cached_property
+    def _listed_directly(self) -> re.Pattern[str]:
+        personas = self._policy.personas_of(self._persona)
+        return compile_globs(glob for name in personas for glob in self._policy.config.personas[name].listed)
+
+    @cached_property
     def resource_servers(self) -> list[str]:
         return self._offering("resources")
 
@@ -54,8 +89,9 @@ class View:
             listed = [
                 entry.listed(self.tag_of(entry.server), prefixed=prefixed)
                 for entry in self.entries
-                if entry.kind == kind
+                if entry.kind == kind and self._is_listed(entry)
             ]
+            listed[:0] = self.own_tools.values() if kind == "tools" else ()
             body: Object = {
                 kind: Raw(encode([tool_for(revision, item) for item in listed] if kind == "tools" else listed))
             }
