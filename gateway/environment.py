@@ -1,4 +1,4 @@
-"""What child processes inherit."""
+"""This process's surroundings: who runs it, and what its children inherit."""
 
 import os
 
@@ -11,3 +11,13 @@ _INHERITED = (
 
 def minimal_environment() -> dict[str, str]:
     return {name: os.environ[name] for name in _INHERITED if name in os.environ}
+
+
+def operator_name() -> str:
+    """Whoever can read the configuration. No key's caller can have a name with a colon."""
+    import getpass
+
+    try:
+        return f"local:{getpass.getuser()}"
+    except (KeyError, OSError):
+        return "local:unknown"

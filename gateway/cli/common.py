@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gateway.config.problems import SetupError, choose_from
+from gateway.environment import operator_name as operator_name
 from gateway.protocol.text import printable
 
 if TYPE_CHECKING:
@@ -90,16 +91,6 @@ def chosen_persona(setup: "Setup", persona: str | None) -> str:
     if persona is None and len(personas) > 1:
         raise SetupError(f"Name a persona with --persona: {', '.join(personas)}.")
     return one_of("persona", persona or next(iter(personas)), personas)
-
-
-def operator_name() -> str:
-    """Whoever can read the configuration. No key's caller can have a name with a colon."""
-    import getpass
-
-    try:
-        return f"local:{getpass.getuser()}"
-    except (KeyError, OSError):
-        return "local:unknown"
 
 
 def operator(setup: "Setup", persona: str | None) -> "Caller":

@@ -61,15 +61,25 @@ def find_secrets(config: Config, filled: Iterable[tuple[str, str]]) -> Secrets:
     keys = {caller.key for caller in config.callers.values()}
     named = [pair for pair in filled if pair[1] not in keys]
     named.extend(("url", webhook.url) for webhook in config.webhooks)
+    declared = list(config.token_keys)
     for server in config.servers.values():
+        declared.extend(filter(None, _declared_secrets(server)))
         named.extend(_named_values(server))
-    return Secrets(secret for name, value in named for secret in _secret_parts(name, value))
+    return Secrets([*declared, *(secret for name, value in named for secret in _secret_parts(name, value))])
+
+
+def _declared_secrets(server: Server) -> Iterator[str | None]:
+    if server.auth:
+        yield from (server.auth.client_secret, server.auth.lock_token)
+    if server.caller_header:
+        yield server.caller_header.key
 
 
 def _named_values(server: Server) -> Iterator[tuple[str, str]]:
     yield from server.env.items()
     yield from server.headers.items()
     yield "url", server.url or ""
+    yield "url", server.proxy or ""
     for before, argument in zip(("", *server.args), server.args, strict=False):
         option, equals, value = argument.partition("=")
         if argument.startswith("-") and equals:

@@ -3,10 +3,12 @@
 import re
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from gateway.config.credentials import Auth, CallerHeader, ClientTls, header_name
 from gateway.config.guards import Rule, Throttle
 from gateway.config.overrides import ToolSettings
 from gateway.config.section import Filter, ToolClass, written
@@ -14,16 +16,18 @@ from gateway.config.supply import NpmPackage, PypiPackage, Sandbox
 from gateway.config.units import (
     AnyCase,
     Duration,
+    HostPort,
     HttpUrl,
     LocalPath,
     Name,
     Strings,
 )
 
+_REMOTE_ONLY = ("headers", "auth", "caller_header", "tls", "proxy")
 _NOT_FOR = {
-    "npm": ("headers",),
-    "pypi": ("headers",),
-    "command": ("headers", "bin", "install_scripts"),
+    "npm": _REMOTE_ONLY,
+    "pypi": _REMOTE_ONLY,
+    "command": (*_REMOTE_ONLY, "bin", "install_scripts"),
     "url": ("args", "env", "cwd", "sandbox", "bin", "install_scripts"),
 }
 
@@ -52,6 +56,11 @@ class Server(Throttle, Filter):
     """A remote server's endpoint."""
     headers: dict[str, str] = {}
     """Sent with each request to `url`."""
+    auth: Auth | None = None
+    caller_header: CallerHeader | None = None
+    tls: ClientTls | None = None
+    proxy: HttpUrl | None = None
+    """For the server and its authorization server. Default: as `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` say."""
     transport: Annotated[Literal["auto", "http", "sse"], AnyCase] = "auto"
     """For `url`: streamable HTTP, or the older HTTP+SSE."""
     era: Annotated[Literal["auto", "session", "stateless"], AnyCase] = "auto"
@@ -98,6 +107,11 @@ class Server(Throttle, Filter):
     def source(self) -> str:
         return next(source for source in _NOT_FOR if getattr(self, source) is not None)
 
+    @property
+    def is_personal(self) -> bool:
+        """Whether the server can tell one caller from another."""
+        return self.caller_header is not None or (self.auth is not None and self.auth.is_personal)
+
     def settings_for(self, tool: str) -> list[ToolSettings]:
         return [settings for glob, settings in self.tools.items() if fnmatchcase(tool.lower(), glob.lower())]
 
@@ -124,8 +138,7 @@ class Server(Throttle, Filter):
     @classmethod
     def _sendable_headers(cls, headers: dict[str, str]) -> dict[str, str]:
         for name, value in headers.items():
-            if not re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name):
-                raise ValueError(f"{name!r} is not a header name. Use letters, digits and -")
+            header_name(name)
             if re.search(r"[\x00-\x1f\x7f]", value):
                 raise ValueError(f"the value of {name} holds a line break or control character. Remove it")
         return headers
@@ -153,4 +166,21 @@ class Server(Throttle, Filter):
         granted = (*self.sandbox.read, *self.sandbox.write) if self.sandbox else ()
         if self.isolation == "shared" and "${caller_dir}" in " ".join([*self.args, *self.env.values(), *granted]):
             raise ValueError("a shared server has no ${caller_dir}. Use ${server_dir}, or remove `isolation: shared`")
+        return self
+
+    @model_validator(mode="after")
+    def _credentials_fit(self) -> Self:
+        if self.is_personal and self.isolation == "shared":
+            raise ValueError("callers with their own credentials cannot share a connection. Remove `isolation: shared`")
+        own = [
+            name.lower()
+            for name in (self.auth and self.auth.header, self.caller_header and self.caller_header.name)
+            if name
+        ]
+        if twice := [name for name in own if [*own, *map(str.lower, self.headers)].count(name) > 1]:
+            raise ValueError(f"the header {twice[0]} is set by two of `headers`, `auth` and `caller_header`. Keep one")
+        if self.auth and not self.auth.allow_http:
+            for url in (urlsplit(address) for address in (self.url, self.auth.issuer) if address):
+                if url.scheme == "http" and not HostPort(url.hostname or "", 0).is_loopback:
+                    raise ValueError("tokens would travel unencrypted. Use https, or set `auth.allow_http: true`")
         return self

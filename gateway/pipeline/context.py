@@ -16,6 +16,7 @@ from gateway.protocol.from_host import Request
 from gateway.protocol.rawjson import Object, members
 from gateway.protocol.revisions import PER_LEG_META
 from gateway.sanitising.sanitiser import Sanitiser
+from gateway.upstreams.credentials.identity import Identity
 
 T = TypeVar("T")
 
@@ -38,10 +39,11 @@ class Context(msgspec.Struct):
     is_charged: bool = True
     consent: Consent | None = None
     hooked: ToolCall | None = None
+    identity: Identity | None = None
 
     def clean(self, body: Object) -> int:
         """Sanitises what is about to go to the host."""
-        if replaced := self.sanitiser.clean(body):
+        if replaced := self.sanitiser.clean(body, self.identity.secrets if self.identity else ()):
             self.record.redacted(replaced)
         return replaced
 

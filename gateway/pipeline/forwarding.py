@@ -5,10 +5,12 @@ import time
 from gateway.audit.journal import Journal
 from gateway.catalog.entries import Entry
 from gateway.catalog.uris import expose_result
+from gateway.pipeline import connecting
 from gateway.pipeline.context import Context
 from gateway.pipeline.conversation import Conversation, Unanswered
 from gateway.pipeline.known_uris import KnownUris
 from gateway.pipeline.parking import Parking
+from gateway.pipeline.refusal import LoginRefusal
 from gateway.pipeline.relay import Relay
 from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.seals import Seals
@@ -34,23 +36,35 @@ class Forwarder:
 
     async def converse(self, context: Context, server: str, params: Object, entry: Entry | None) -> Object:
         """For a call, a prompt or a read: the requests during which a server may ask the host something."""
-        state, answers = context.state, context.answers or {}
-        relay = Relay(self._pool, server, context.host, entry, is_read=context.record.fields.tool_class == "read")
+        host = context.host
+        relay = Relay(self._pool, server, host, entry, is_read=context.record.fields.tool_class == "read")
         context.record.write_intent()
         if not relay.is_read:
             await self._journal.sync()
+        if credentials := relay.upstream.credentials:
+            context.identity = credentials.identity_of(host.caller)
+        may_offer_link = not (credentials and await connecting.resume(context))
 
-        if state and state.parked:
-            result = await self.parking.resume(context, state.parked, answers)
-        else:
-            way_back = self._attach(context, relay)
-            relay.headers = context.headers
-            work = relay.run(Conversation(way_back, context.request.method, params, state, answers).hold)
-            host = context.host
-            if host.session is None and host.capabilities.interactive and not relay.upstream.dialect.stateless:
-                result = await self.parking.begin(context, way_back, work)
-            else:
-                result = await work
+        while True:
+            state, answers = context.state, context.answers or {}
+            try:
+                if state and state.parked:
+                    result = await self.parking.resume(context, state.parked, answers)
+                    break
+                way_back = self._attach(context, relay)
+                relay.headers = context.headers
+                work = relay.run(Conversation(way_back, context.request.method, params, state, answers).hold)
+                if host.session is None and host.capabilities.interactive and not relay.upstream.dialect.stateless:
+                    result = await self.parking.begin(context, way_back, work)
+                else:
+                    result = await work
+                break
+            except LoginRefusal as refusal:
+                if not may_offer_link:
+                    raise
+                if question := await connecting.offer_link(context, server, refusal):
+                    return self._rounds.input_required(context, question)
+                relay, may_offer_link = Relay(self._pool, server, host, entry, is_read=relay.is_read), False
         if isinstance(result, Unanswered):
             return self._rounds.input_required(context, result)
         if "taskId" in result or "task" in result:
@@ -61,6 +75,8 @@ class Forwarder:
         """For any other request."""
         context.record.write_intent()
         relay = Relay(self._pool, server, context.host, entry)
+        if credentials := relay.upstream.credentials:
+            context.identity = credentials.identity_of(context.host.caller)
         self._attach(context, relay)
         return await relay.run(lambda: relay.send(context.request.method, params))
 

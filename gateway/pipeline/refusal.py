@@ -11,3 +11,11 @@ class Refusal(RpcError):
     def __init__(self, outcome: str, message: str, code: int = INTERNAL_ERROR) -> None:
         super().__init__(code, message)
         self.outcome = outcome
+
+
+class LoginRefusal(Refusal):
+    """`link` is the page where the caller can connect, if the call may then start afresh."""
+
+    def __init__(self, message: str, link: str | None) -> None:
+        super().__init__("needs_person", message)
+        self.link = link

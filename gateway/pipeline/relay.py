@@ -9,13 +9,14 @@ from typing import TypeVar
 
 from gateway.catalog.entries import Entry
 from gateway.pipeline.deadline import Deadline
+from gateway.pipeline.login_links import link_to_connect
 from gateway.pipeline.record import CallRecord
-from gateway.pipeline.refusal import OUTCOME_UNKNOWN, Refusal
+from gateway.pipeline.refusal import OUTCOME_UNKNOWN, LoginRefusal, Refusal
 from gateway.ports import Call, Host
 from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.rawjson import Object
 from gateway.upstreams.connection import Connection
-from gateway.upstreams.failures import Unavailable, UpstreamFailure
+from gateway.upstreams.failures import NeedsLogin, Unavailable, UpstreamFailure
 from gateway.upstreams.pool import Pool, relayed_capabilities
 from gateway.upstreams.server import Upstream
 from gateway.upstreams.slot import Slot
@@ -232,10 +233,24 @@ class Relay:
 
     def _refusal_for(self, failure: UpstreamFailure) -> Refusal:
         server, owner = self.upstream.name, self.upstream.settings.owner
+        if isinstance(failure, NeedsLogin):
+            return self._login_refusal(failure)
         log.debug("A call to %s failed: %s", server, failure)
         state = "is unavailable" if isinstance(failure, Unavailable) else "failed"
         contact = f" Its owner is {owner}." if owner else ""
         return Refusal(failure.outcome, f"The server {server} {state}: {failure.summary}. {self._aftermath()}{contact}")
+
+    def _login_refusal(self, failure: NeedsLogin) -> LoginRefusal:
+        upstream, pages, link = self.upstream, self._pool.public_url(), None
+        auth = upstream.settings.auth
+        if pages and auth and auth.is_personal:
+            link = link_to_connect(pages, upstream.name, self.host.caller.name)
+            step = f"Ask the user to connect their account at {link} and then try again."
+        else:
+            who = (upstream.settings.owner or "the operator of this gateway") if pages else "the user"
+            step = f"Ask {who} to run `{upstream.login_command()}`."
+        message = f"The server {upstream.name} is not connected: {failure.summary}. {self._aftermath()} {step}"
+        return LoginRefusal(message, None if self._may_have_run else link)
 
     def _timed_out(self) -> Refusal:
         if self.slot and self._may_have_run:

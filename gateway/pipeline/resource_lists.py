@@ -5,12 +5,15 @@ import logging
 import time
 from collections.abc import Callable
 
+from msgspec import Raw
+
 from gateway.background import Background
 from gateway.pipeline.known_uris import KnownUris, Listing
+from gateway.pipeline.refusal import LoginRefusal
 from gateway.pipeline.relay import Relay
 from gateway.ports import Host
 from gateway.protocol.errors import RpcError
-from gateway.protocol.rawjson import Object, dig, members, text_of
+from gateway.protocol.rawjson import Object, dig, encode, members, text_of
 from gateway.upstreams.listing import all_pages
 from gateway.upstreams.pool import Pool, key_for
 from gateway.upstreams.slot import SlotKey
@@ -52,6 +55,8 @@ class ResourceLists:
 
     async def _fetch(self, host: Host, server: str, key: tuple[str, SlotKey]) -> None:
         relay = Relay(self._pool, server, host)
+        credentials = relay.upstream.credentials
+        identity = credentials.identity_of(host.caller) if credentials else None
 
         async def page(method: str, params: Object) -> tuple[Object, int]:
             return await relay.connection.request(method, params, relay.capabilities)
@@ -59,8 +64,13 @@ class ResourceLists:
         try:
             limit = relay.upstream.limits.reply_size
             items, last_page = await relay.run(lambda: all_pages(page, "resources/list", "resources", limit))
+        except LoginRefusal:
+            # What was listed under a login goes with it.
+            items, last_page = [], {}
         except RpcError as error:
-            log.warning("Could not list the resources of %s: %s", server, error)
+            log.warning(
+                "Could not list the resources of %s: %s", server, identity.mask(str(error)) if identity else error
+            )
             # A session's own connection ends with it, so there is nothing to remember.
             if key in self._late and not key[1].session:
                 self._unresponsive.add(key)
@@ -69,6 +79,8 @@ class ResourceLists:
             was_late = key in self._late
             self._late.discard(key)
         self._unresponsive.discard(key)
+        if identity:
+            items = [Raw(identity.mask(encode(item).decode(errors="replace")).encode()) for item in items]
         resources = {uri: item for item in map(members, items) if (uri := text_of(item.get("uri"))) is not None}
         ttl = dig(last_page, "ttlMs")
         self._known.listed(host.caller.name, server, Listing(resources, ttl if type(ttl) is int and ttl > 0 else 0))

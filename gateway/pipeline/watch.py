@@ -22,6 +22,7 @@ class Watch:
         self.drift = DriftWatch(in_force, events, audience.list_changed)
         # The pool's own table, once there is a pool.
         self.slots: dict[SlotKey, Slot] = {}
+        self._in_force = in_force
         self._audience = audience
         self._events = events
 
@@ -39,6 +40,8 @@ class Watch:
                 connection.verdict = self.judge(slot, connection.offer, None)
 
     def notified(self, slot: Slot, method: str, params: Object) -> None:
+        if slot.identity:
+            self._in_force.sanitiser.clean(params, slot.identity.secrets)
         if method == "notifications/message" and not slot.key.caller:
             log.debug("%s logged: %s", slot.key.server, encode(params).decode(errors="replace"))
         # A task's update may hold a question that the server is not allowed to ask.

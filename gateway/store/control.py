@@ -42,6 +42,14 @@ grants = Table(
     Column("expires", Double),
 )
 used_tickets = Table("used_tickets", SCHEMA.tables, Column("id", Text, primary_key=True), Column("expires", Double))
+tokens = Table(
+    "tokens",
+    SCHEMA.tables,
+    *(Column(name, Text, primary_key=True) for name in ("caller", "server", "name")),
+    Column("sealed", Text),
+    *(Column(name, Double) for name in ("written", "expires")),
+    Index("tokens_by_expiry", "expires"),
+)
 
 
 def open_control(state: StateDirectory) -> Database:

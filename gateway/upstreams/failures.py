@@ -1,5 +1,7 @@
 """The ways a request to a server can fail, sorted by whether it may have run."""
 
+from typing import NamedTuple
+
 
 class UpstreamFailure(Exception):
     """`summary` may be shown to any caller. `detail` can name addresses and paths, so it is for operators."""
@@ -35,6 +37,21 @@ class Rejected(Unavailable):
         self.status = status
 
 
+class CredentialFailure(Unavailable):
+    """There is no token that the server takes. That says nothing of its health."""
+
+
+class NeedsLogin(CredentialFailure):
+    """A person can put it right by connecting their account."""
+
+
+class Rejection(NamedTuple):
+    """A server's 401, or its 403 for want of a scope."""
+
+    status: int
+    challenge: str
+
+
 class Interrupted(UpstreamFailure):
     """The request was sent and no answer came."""
 
@@ -47,7 +64,7 @@ class ReplyTooLarge(UpstreamFailure):
 
 
 _HINTS = {
-    401: "check the credentials in `headers`",
+    401: "check the credentials in `headers`, or set `auth: {type: shared_login}` and run `wicket login SERVER`",
     403: "check the credentials in `headers`",
     404: "check the path in `url`",
     405: "check the path in `url`",

@@ -1,7 +1,6 @@
 """HTTP to one server: its own connection pool, and its errors in the gateway's terms."""
 
 from collections.abc import AsyncIterator
-from urllib.request import getproxies, proxy_bypass
 
 from yarl import URL
 
@@ -10,6 +9,7 @@ from gateway.protocol.framing import Event, EventParser
 from gateway.protocol.text import describe_size
 from gateway.upstreams.failures import Interrupted, ReplyTooLarge, Unavailable
 from gateway.upstreams.http_wire import BROKEN, Response, Wire
+from gateway.upstreams.route import Route
 
 _MAX_REDIRECTS = 3
 
@@ -19,7 +19,8 @@ def too_large(limit: int) -> ReplyTooLarge:
 
 
 class HttpClient:
-    def __init__(self, url: str, headers: dict[str, str], reply_limit: int) -> None:
+    def __init__(self, url: str, headers: dict[str, str], reply_limit: int, route: Route | None = None) -> None:
+        self.route = route or Route()
         self.url = URL(url)
         self.reply_limit = reply_limit
         self._headers = {"User-Agent": f"wicket/{__version__}", **headers}
@@ -70,13 +71,12 @@ class HttpClient:
             self._wire = None
 
     def _open(self) -> Wire:
-        host = self.url.host or ""
-        is_direct = host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host)
-        proxy = None if is_direct else getproxies().get(self.url.scheme)
-        self._wire = Wire(
-            self.url, self._headers, URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
-        )
+        self._wire = Wire(self.url, self._headers, self.route.proxy_for(self.url), self.route.tls)
         return self._wire
+
+
+def challenge_in(response: Response) -> str:
+    return ", ".join(response.headers.getall("WWW-Authenticate", ()))
 
 
 def is_event_stream(response: Response) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -23,6 +23,8 @@ class Pool:
         # Callers and servers that are switched off, as (kind, name).
         self.blocked: frozenset[tuple[str, str]] = frozenset()
         self.limits = limits
+        # The start of a link to the page where a caller connects an account, if there is such a page.
+        self.public_url: Callable[[], str | None] = lambda: None
         self._observer = observer
         self._closing, self._retiring = Background(), Background()
 
@@ -36,7 +38,9 @@ class Pool:
         if slot is None:
             if not _is_free(upstream):
                 self._make_room(key.caller)
-            slot = self.slots[key] = Slot(upstream, key, self._observer)
+            slot = self.slots[key] = Slot(upstream, key, self._observer, host.caller)
+        elif slot.identity and key.caller and upstream.settings.is_personal:
+            slot.identity.caller = host.caller
         return slot
 
     def warm_up(self) -> None:
@@ -145,8 +149,8 @@ def relayed_capabilities(upstream: Upstream, host: Host) -> Capabilities:
 
 
 def _is_free(upstream: Upstream) -> bool:
-    """A stateless HTTP server keeps nothing for a connection, so every caller can use the same."""
-    return upstream.dialect.stateless and upstream.settings.url is not None
+    """A stateless HTTP server keeps nothing for a connection, so callers whom it cannot tell apart can use the same."""
+    return upstream.dialect.stateless and upstream.is_remote_for_all
 
 
 @lru_cache(maxsize=1024)

@@ -65,6 +65,9 @@ def _kernel_limits(sandbox: Sandbox) -> list[str]:
 
 def _private_files(setup: Setup) -> list[Path]:
     beside = [setup.path.absolute(), setup.lock_path.absolute(), setup.directory / ".env"]
+    beside += [
+        path for server in setup.config.servers.values() if server.tls and (path := server.tls.key or server.tls.cert)
+    ]
     return [*beside, *_files_named_in(setup), *([setup.config.tls.key] if setup.config.tls else [])]
 
 

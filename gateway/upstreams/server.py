@@ -12,6 +12,9 @@ from gateway.packages.installers import PackageError, WrongHash
 from gateway.protocol.offer import Tree
 from gateway.protocol.rawjson import Object
 from gateway.store.state import StateDirectory
+from gateway.upstreams.credentials.client import IdentifiedClient
+from gateway.upstreams.credentials.identity import Identity
+from gateway.upstreams.credentials.registry import Credentials
 from gateway.upstreams.failures import Unavailable
 from gateway.upstreams.handshake import Dialect
 from gateway.upstreams.http_client import HttpClient
@@ -19,6 +22,7 @@ from gateway.upstreams.http_sse import SseTransport
 from gateway.upstreams.link import Handler, Link
 from gateway.upstreams.mounts import no_sandbox
 from gateway.upstreams.processes import LastingFolders, Launch, plan_launch
+from gateway.upstreams.route import Route
 from gateway.upstreams.sandbox import confine
 from gateway.upstreams.stdio import StdioTransport
 from gateway.upstreams.streamable import StreamableTransport
@@ -57,13 +61,21 @@ class Upstream:
         self._program: Path | None = None
         self._tasks = Background()
         self._state = state
-        self._http = HttpClient(settings.url, settings.headers, self.limits.reply_size) if settings.url else None
+        self._route = route = Route(settings.tls, settings.proxy)
+        self._http = http = (
+            HttpClient(settings.url, settings.headers, self.limits.reply_size, route) if settings.url else None
+        )
+        has_credentials = settings.auth or settings.caller_header
+        self.credentials = Credentials(name, setup, state, http) if http and has_credentials else None
+        self.is_remote_for_all = http is not None and not settings.is_personal
 
     def take_over(self, fresh: "Upstream") -> bool:
         """Takes the settings of a reloaded configuration, if its connections would be made just as they are now."""
         is_same = self.settings.model_dump(exclude=_POLICY_ONLY) == fresh.settings.model_dump(exclude=_POLICY_ONLY)
         # A sandbox hides the files that held secrets when it was made.
         is_same &= self.settings.sandbox is None or self._setup.files == fresh._setup.files
+        is_same &= self._route.files_changed == fresh._route.files_changed
+        is_same &= self.settings.auth is None or self._setup.config.token_keys == fresh._setup.config.token_keys
         if not is_same or (self._tree, self.limits.reply_size) != (fresh._tree, fresh.limits.reply_size):
             return False
         self.settings, self.limits, self._setup = fresh.settings, fresh.limits, fresh._setup
@@ -90,10 +102,11 @@ class Upstream:
             if failure := Unavailable("the gateway is stopping") if installing.cancelled() else installing.result():
                 raise failure
 
-    def new_link(self, handler: Handler, caller: str, sse: bool) -> Link:
+    def new_link(self, handler: Handler, caller: str, sse: bool, identity: Identity | None) -> Link:
         transport: Transport
         if self._http:
-            transport = SseTransport(self._http) if sse else StreamableTransport(self._http)
+            http = IdentifiedClient(self._http, identity) if identity else self._http
+            transport = SseTransport(http) if sse else StreamableTransport(http)
         else:
             transport = StdioTransport(self.name, self._launch(caller), self.limits.reply_size, self.stderr)
         return Link(self.name, transport, handler, self.limits.reply_size)
@@ -102,6 +115,11 @@ class Upstream:
         await self._tasks.stop()
         if self._http:
             await self._http.close()
+        if self.credentials:
+            self.credentials.close()
+
+    def login_command(self) -> str:
+        return f"{self._setup.command('login')} {self.name}"
 
     async def _install(self, installation: Installation) -> Unavailable | None:
         try:

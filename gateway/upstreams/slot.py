@@ -11,7 +11,8 @@ from typing import Protocol
 import msgspec
 
 from gateway.background import Background
-from gateway.ports import Call, Verdict
+from gateway.config.problems import SetupError
+from gateway.ports import Call, Caller, Verdict
 from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.errors import RpcError
 from gateway.protocol.offer import Offer
@@ -19,7 +20,7 @@ from gateway.protocol.rawjson import Object
 from gateway.upstreams import handshake
 from gateway.upstreams.breaker import Breaker
 from gateway.upstreams.connection import Connection, Topic
-from gateway.upstreams.failures import NotDelivered, Unavailable, UpstreamFailure
+from gateway.upstreams.failures import CredentialFailure, NotDelivered, Unavailable, UpstreamFailure
 from gateway.upstreams.inbound import Inbound
 from gateway.upstreams.server import Upstream
 
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 # A call waits out a back-off this short, which is kinder than being refused.
 _WORTH_WAITING = 1.0
 _HEALTH_SECONDS = 10.0
+_LOGIN_SECONDS = 1.5
 
 
 class SlotKey(msgspec.Struct, frozen=True, gc=False):
@@ -55,7 +57,8 @@ class Observer(Protocol):
 
 
 class Slot:
-    def __init__(self, upstream: Upstream, key: SlotKey, observer: Observer) -> None:
+    def __init__(self, upstream: Upstream, key: SlotKey, observer: Observer, caller: Caller | None = None) -> None:
+        self.identity = upstream.credentials.identity_of(caller) if upstream.credentials else None
         self.upstream = upstream
         self.key = key
         self.observer = observer
@@ -75,6 +78,7 @@ class Slot:
         self._checking: asyncio.Task[None] | None = None
         self._checked_at = time.monotonic()
         self._was_lost = False
+        self._checking_login: asyncio.Task[None] | None = None
         self._subscribing = asyncio.Lock()
         self._tasks = Background()
         self._closing = Background()
@@ -138,6 +142,8 @@ class Slot:
     def maintain(self) -> None:
         limits, connection, now = self.upstream.limits, self.connection, time.monotonic()
         is_due = now - self._checked_at >= limits.health_interval
+        if connection and self.identity and not self._checking_login:
+            self._checking_login = self._tasks.start(self._end_if_logged_out(connection))
         if connection is None:
             # Subscribers are waiting on it; and a remote server's state can be kept true at no cost.
             is_wanted = bool(self.topics) or (is_due and self._was_lost and self.upstream.settings.url is not None)
@@ -205,7 +211,7 @@ class Slot:
     async def _open(self) -> Connection:
         upstream = self.upstream
         link, greeting = await handshake.connect(
-            lambda sse: upstream.new_link(self.inbound, self.key.caller, sse),
+            lambda sse: upstream.new_link(self.inbound, self.key.caller, sse, self.identity),
             upstream.settings,
             upstream.dialect,
             self.key.capabilities or Capabilities(),
@@ -227,6 +233,13 @@ class Slot:
     def _failed_to_connect(self, error: UpstreamFailure | TimeoutError) -> UpstreamFailure:
         if isinstance(error, _Rekey):
             return error
+        if isinstance(error, CredentialFailure):
+            # No back-off, so that a new login counts at once. The SDK spaces its own requests for tokens.
+            if not self.upstream.settings.is_personal:
+                self._report_down(str(error))
+            elif error.summary != str(error):
+                log.info("%s has no token for %s: %s", self.key.caller, self.key.server, error)
+            return error
         if isinstance(error, TimeoutError):
             error = Unavailable(f"it did not start within {self.upstream.settings.start_timeout:g} s")
         self.breaker.failed(error.summary)
@@ -234,6 +247,7 @@ class Slot:
         return Unavailable(error.summary)
 
     def _report_down(self, cause: str) -> None:
+        cause = self.identity.mask(cause) if self.identity else cause
         if not self._was_lost:
             self.observer.health_changed(self, "upstream_down", cause)
         self._was_lost = True
@@ -245,6 +259,24 @@ class Slot:
         self.breaker.failed(reason)
         self._report_down(reason)
         self._closing.start(self._close_when_drained(connection))
+
+    def _drop(self, connection: Connection) -> None:
+        """Ends a connection through no fault of its server's."""
+        if connection is self.connection:
+            self.connection = None
+            self.inbound.reset()
+            self._closing.start(self._close_when_drained(connection))
+
+    async def _end_if_logged_out(self, connection: Connection) -> None:
+        """An open stream sends no request that would find its token gone."""
+        login = self.identity and self.identity.login
+        try:
+            with suppress(CredentialFailure, SetupError):
+                if login and not await login.is_stored():
+                    self._drop(connection)
+                await asyncio.sleep(_LOGIN_SECONDS)
+        finally:
+            self._checking_login = None
 
     async def _close_when_drained(self, connection: Connection) -> None:
         try:
@@ -260,6 +292,8 @@ class Slot:
     async def _check_health(self, connection: Connection) -> None:
         try:
             await asyncio.wait_for(connection.check_health(), min(_HEALTH_SECONDS, self.upstream.settings.timeout))
+        except CredentialFailure:
+            self._drop(connection)
         except (UpstreamFailure, TimeoutError) as error:
             if connection is self.connection:
                 self._retire(connection, getattr(error, "summary", "it stopped answering"))

@@ -12,7 +12,7 @@ from gateway.upstreams.http_client import HttpClient, all_events, is_event_strea
 from gateway.upstreams.http_wire import BROKEN, Response
 from gateway.upstreams.transport import Exchange, Receiver, Transport
 
-_POST = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+POST_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 _RESUME_ATTEMPTS = 3
 _BRIEF_SECONDS = 1.0
 _MAX_RETRY_SECONDS = 30.0
@@ -36,7 +36,7 @@ class StreamableTransport(Transport):
     async def send(self, message: bytes, exchange: Exchange | None, headers: dict[str, str] | None = None) -> None:
         if exchange:
             exchange.sent = True
-        response = await self._client.request("POST", {**_POST, **self._session, **(headers or {})}, message)
+        response = await self._client.request("POST", {**POST_HEADERS, **self._session, **(headers or {})}, message)
         is_released_later = False
         try:
             if response.status >= 400:

@@ -2,14 +2,15 @@
 
 import asyncio
 
-from gateway.ports import Call, Verdict
+from gateway.environment import operator_name
+from gateway.ports import Call, Caller, Verdict
 from gateway.protocol.capabilities import EVERYTHING, LIST_ROOTS
 from gateway.protocol.errors import method_not_found
 from gateway.protocol.offer import Offer
 from gateway.protocol.rawjson import Object
 from gateway.upstreams import handshake
 from gateway.upstreams.connection import Connection
-from gateway.upstreams.failures import Unavailable
+from gateway.upstreams.failures import NeedsLogin, Unavailable
 from gateway.upstreams.listing import with_lists
 from gateway.upstreams.server import Upstream
 
@@ -40,11 +41,13 @@ class _Surveyor:
 
 async def survey(upstream: Upstream) -> Offer:
     surveyor, connection, limit = _Surveyor(upstream), None, upstream.limits.reply_size
+    credentials = upstream.credentials
     try:
+        identity = credentials.identity_for_locking(Caller(operator_name(), "")) if credentials else None
         await upstream.installed()
         async with asyncio.timeout(upstream.settings.start_timeout):
             link, offer = await handshake.connect(
-                lambda sse: upstream.new_link(surveyor, "local:lock", sse),
+                lambda sse: upstream.new_link(surveyor, "local:lock", sse, identity),
                 upstream.settings,
                 upstream.dialect,
                 EVERYTHING,
@@ -57,6 +60,8 @@ async def survey(upstream: Upstream) -> Offer:
                 if not surveyor.has_changed:
                     break
             return offer
+    except NeedsLogin as failure:
+        raise Unavailable(f"{failure.summary}. Run `{upstream.login_command()}`, then lock again") from None
     except TimeoutError:
         raise Unavailable(
             f"it did not answer within {upstream.settings.start_timeout:g} s", "see `start_timeout`"

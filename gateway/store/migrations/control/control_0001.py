@@ -1,4 +1,4 @@
-"""Blocks, approvals, grants and used tickets."""
+"""Blocks, approvals, grants, used tickets and upstream tokens."""
 
 import sqlalchemy as sql
 from alembic import op
@@ -28,3 +28,5 @@ def upgrade() -> None:
     op.create_index("approvals_by_caller", "approvals", ["caller", "state"])
     op.create_table("grants", *keys("caller", "tool"), *texts("approval", "approver"), *times("expires"))
     op.create_table("used_tickets", *keys("id"), *times("expires"))
+    op.create_table("tokens", *keys("caller", "server", "name"), *texts("sealed"), *times("written", "expires"))
+    op.create_index("tokens_by_expiry", "tokens", ["expires"])

@@ -1,0 +1,1 @@
+"""What the gateway presents to a remote server, for itself or for each caller."""

@@ -1,0 +1,202 @@
+"""Tokens from an authorization server, through the SDK's OAuth client."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import httpx2
+import jwt
+from mcp.client import oauth as sdk
+
+from gateway import __version__
+from gateway.config.credentials import Auth
+from gateway.protocol import messages
+from gateway.protocol.capabilities import NONE
+from gateway.store.tokens import Place
+from gateway.upstreams import handshake
+from gateway.upstreams.credentials.egress import GuardedTransport
+from gateway.upstreams.credentials.login import Login, State
+from gateway.upstreams.credentials.vault import Vault
+from gateway.upstreams.failures import CredentialFailure, NeedsLogin, Rejection, Unavailable
+from gateway.upstreams.http_client import HttpClient, challenge_in
+from gateway.upstreams.streamable import POST_HEADERS
+
+_PROBE_SECONDS = 15
+_TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+_ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
+
+
+@dataclass
+class _Store:
+    """The SDK sees one owner's rows only, so nobody can finish a login that another began."""
+
+    vault: Vault
+    place: Callable[[str], Place]
+
+    async def get(self, key: sdk.StoreKey, /) -> str | None:
+        return await self.vault.get(self.place(str(key)))
+
+    async def compare_and_set(
+        self, key: sdk.StoreKey, expected: str | None, value: str | None, ttl: int | None, /
+    ) -> bool:
+        return await self.vault.swap(self.place(str(key)), expected, value, ttl)
+
+
+class OAuthLogin(Login):
+    def __init__(self, server: str, url: str, auth: Auth, vault: Vault, owner: str, http: HttpClient) -> None:
+        super().__init__(server, url, auth, vault, owner)
+        self._http = http
+        self._host_token = ""
+        with _in_gateway_terms():
+            self._user = self._user_auth(None)
+
+    async def token(self, host_token: str | None) -> str:
+        self._take(host_token)
+        with _in_gateway_terms():
+            return await self._user.get_access_token()
+
+    async def token_instead_of(self, rejected: str, rejection: Rejection, host_token: str | None) -> str:
+        self._take(host_token)
+        challenge = self._challenge(rejection)
+        with _in_gateway_terms():
+            if challenge and challenge.insufficient_scope:
+                tokens = await self._user.get_tokens()
+                was_asked_for = tokens and set(challenge.scopes) <= set(tokens.requested_scopes)
+                if not self.auth.needs_a_person or (tokens and was_asked_for and tokens.access_token == rejected):
+                    # Logging in again would get the same answer.
+                    raise CredentialFailure(f"it needs scopes that were not granted: {' '.join(challenge.scopes):.200}")
+            with suppress(sdk.AuthorizationRequiredError):
+                return await self._user.get_access_token(rejected_token=rejected, challenge=challenge)
+        raise await self.given_up(rejection)
+
+    async def is_stored(self) -> bool:
+        with _in_gateway_terms():
+            return await self._user.get_tokens() is not None
+
+    async def state(self) -> State:
+        with _in_gateway_terms():
+            is_expired = (await self._user.status()).state == "expired"
+        return "needs renewing" if is_expired else await super().state()
+
+    async def disconnect(self) -> None:
+        """Also revokes the tokens, if their issuer offers that."""
+        with _in_gateway_terms():
+            await self._user.delete_tokens()
+        await super().disconnect()
+
+    async def begin(self, callback: str, session: str) -> str:
+        """The address at which the owner says yes. Only `session` can finish what this begins."""
+        challenge = await self._challenge_to_answer()
+        with _in_gateway_terms():
+            request = await self._user.start_authorization(
+                challenge, session_id=session, redirect_uri=self._redirect_uri(callback)
+            )
+        return request.url
+
+    async def finish(self, callback_url: str, session: str) -> None:
+        with _in_gateway_terms():
+            await self._user.finish_authorization(callback_url, session_id=session)
+        await self._forget_rejection()
+
+    async def in_browser(self, port: int, open_url: Callable[[str], Awaitable[object]]) -> None:
+        """The whole flow, for a browser on this machine."""
+        challenge = await self._challenge_to_answer()
+        with _in_gateway_terms():
+            user = self._user_auth(self._redirect_uri(f"http://127.0.0.1:{port}/callback"))
+            await sdk.authorize_in_browser(user, challenge, open_url=open_url)
+        await self._forget_rejection()
+
+    def _redirect_uri(self, callback: str) -> str:
+        """Where the server chooses the issuer, each gets its own address, so that none can pass for another."""
+        return callback if self.auth.issuer else callback + "/{issuer_hash}"
+
+    def _user_auth(self, redirect_uri: str | None) -> sdk.UserAuth:
+        auth, client = self.auth, None
+        if auth.client_id and auth.issuer:
+            client = sdk.RegisteredClient(
+                issuer=auth.issuer, client_id=auth.client_id, client_secret=auth.client_secret
+            )
+        grants: dict[str, sdk.Grant] = {"client_credentials": sdk.client_credentials, "token_exchange": self._exchange}
+        settings = sdk.ServerSettings(
+            client=client,
+            issuer=auth.issuer,
+            resource=auth.resource,
+            grant=grants.get(auth.type),
+            scopes=auth.scopes if auth.needs_a_person else auth.scopes or (),
+            token_params={"audience": auth.audience} if auth.audience else {},
+            redirect_uri=redirect_uri,
+            allow_fixed_redirect_uri=auth.issuer is not None,
+            allow_insecure_http=auth.allow_http,
+        )
+        app = sdk.OAuthApp(
+            "Wicket",
+            store=_Store(self._vault, self._place),
+            client_metadata_url=auth.client_metadata_url,
+            server_settings={self.url: settings},
+            http_client_factory=lambda: httpx2.AsyncClient(
+                transport=GuardedTransport(self.url, auth, self._http.route),
+                headers={"User-Agent": f"wicket/{__version__}"},
+                trust_env=False,
+            ),
+        )
+        return app.auth(self.url, user_id=self.owner or "shared")
+
+    def _take(self, host_token: str | None) -> None:
+        if self.auth.type != "token_exchange":
+            return
+        if host_token is None:
+            raise CredentialFailure(
+                "it takes only callers who signed in with the identity provider, as a key cannot be exchanged",
+                "to lock it, set `auth.lock_token`",
+            )
+        # The gateway verified it on the way in.
+        issuer = str(jwt.decode(host_token, options={"verify_signature": False}).get("iss"))
+        if issuer.rstrip("/") != (self.auth.issuer or "").rstrip("/"):
+            raise CredentialFailure(f"it takes only callers who signed in at {self.auth.issuer}")
+        self._host_token = host_token
+
+    async def _exchange(self, _: sdk.GrantContext) -> Mapping[str, str]:
+        return {
+            "grant_type": _TOKEN_EXCHANGE,
+            "subject_token": self._host_token,
+            "subject_token_type": _ACCESS_TOKEN,
+            "requested_token_type": _ACCESS_TOKEN,
+        }
+
+    async def _challenge_to_answer(self) -> sdk.Challenge | None:
+        return self._challenge(await self._last_rejection() or await self._ask_without_token())
+
+    async def _ask_without_token(self) -> Rejection:
+        """Some servers let anyone connect, and name their scopes only when asked for more."""
+        request = messages.request(1, "tools/list", {"_meta": handshake.stateless_meta(NONE)})
+        headers = {**POST_HEADERS, **handshake.stateless_headers("tools/list")}
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS), await self._http.request("POST", headers, request) as response:
+                return Rejection(response.status, challenge_in(response))
+        except TimeoutError:
+            raise Unavailable(f"it did not answer within {_PROBE_SECONDS} s") from None
+
+    def _challenge(self, rejection: Rejection) -> sdk.Challenge | None:
+        header = rejection.challenge.encode("ascii", "replace")
+        return sdk.Challenge.from_response(
+            httpx2.Response(rejection.status, headers=[(b"WWW-Authenticate", header)]), self.url
+        )
+
+
+@contextmanager
+def _in_gateway_terms() -> Iterator[None]:
+    """The SDK's messages hold no secrets. A server's own description of an error may, so that is left out."""
+    try:
+        yield
+    except sdk.AuthorizationRequiredError as error:
+        raise NeedsLogin("it needs a login" if error.reason == "no_tokens" else "the login to it has expired") from None
+    except sdk.PreRegistrationRequiredError as error:
+        step = f"register a client with {error.issuer}, and set `auth.issuer`, `client_id` and `client_secret`"
+        raise CredentialFailure("its authorization server does not let the gateway register", step) from None
+    except sdk.OAuthUnavailableError as error:
+        raise CredentialFailure("its authorization server cannot be used just now", str(error)) from None
+    except sdk.OAuthError as error:
+        raise CredentialFailure("the gateway could not get a token for it", str(error)) from None
+    except ValueError as error:
+        raise CredentialFailure("its `auth` settings cannot be used", str(error)) from None

@@ -1,0 +1,43 @@
+"""The way to a remote server and its authorization server: whom to trust, what to present, which proxy."""
+
+import ssl
+from functools import cached_property
+from urllib.request import getproxies, proxy_bypass
+
+from yarl import URL
+
+from gateway.config.credentials import ClientTls
+from gateway.upstreams.failures import Unavailable
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Route:
+    def __init__(self, tls: ClientTls | None = None, proxy: str | None = None) -> None:
+        self._tls = tls
+        self._proxy = proxy
+        # Tells a reload that a certificate was renewed.
+        self.files_changed = [path.stat().st_mtime_ns for path in (tls.files if tls else ()) if path.exists()]
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext | None:
+        """None for the defaults."""
+        if self._tls is None:
+            return None
+        context = ssl.create_default_context()
+        try:
+            if self._tls.ca:
+                context.load_verify_locations(self._tls.ca)
+            if self._tls.cert:
+                # With no password given, OpenSSL would ask for one on the terminal.
+                context.load_cert_chain(self._tls.cert, self._tls.key, password="")
+        except OSError as error:
+            raise Unavailable("its TLS settings cannot be used", f"{error}. Check the files in `tls`") from None
+        return context
+
+    def proxy_for(self, url: URL) -> URL | None:
+        if self._proxy:
+            return URL(self._proxy)
+        host = url.host or ""
+        proxy = None if host in _LOOPBACK or proxy_bypass(host) else getproxies().get(url.scheme)
+        return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
