@@ -1,0 +1,94 @@
+"""Tokens that need no person, the caller header, and where OAuth requests may go."""
+
+import json
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
+
+import httpx2
+import jwt
+import pytest
+import trustme
+from mcp.client.oauth import OAuthError
+
+from gateway.config.credentials import Auth
+from gateway.config.loading import load
+from gateway.ports import Caller
+from gateway.store.state import StateDirectory
+from gateway.upstreams.credentials.egress import GuardedTransport
+from gateway.upstreams.failures import CredentialFailure
+from gateway.upstreams.route import Route
+from gateway.upstreams.server import Upstream
+
+KEY = "0123456789abcdef" * 2
+
+
+class Issuer(BaseHTTPRequestHandler):
+    def do_GET(self):
+        url = self.server.url
+        known = {"/.well-known/oauth-authorization-server": {"issuer": url, "token_endpoint": f"{url}/token"}}
+        self.answer(known.get(self.path))
+
+    def do_POST(self):
+        form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+        self.server.forms += [form] if self.path == "/token" else []
+        self.answer({"access_token": "issued", "token_type": "Bearer"} if self.path == "/token" else None)
+
+    def answer(self, body):
+        self.send_response(200 if body else 404)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+
+@pytest.fixture
+def issuer(tmp_path):
+    """It wants a client certificate."""
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1", "localhost").configure_cert(tls)
+    authority.configure_trust(tls)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("wicket").private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Issuer) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.url, server.forms = f"https://127.0.0.1:{server.server_port}", []
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield server
+        server.shutdown()
+
+
+def upstream_of(wicket, issuer, kind):
+    auth = {"type": kind, "issuer": issuer.url, "client_id": "wicket", "client_secret": "very-secret"}
+    tls = {"ca": "ca.pem", "cert": "own.pem"}
+    wicket.configure({"s": {"url": f"{issuer.url}/mcp", "auth": auth, "tls": tls, "caller_header": {"key": KEY}}})
+    return Upstream("s", load(wicket.path), StateDirectory(wicket.state), stateless=True)
+
+
+async def test_client_credentials_are_shared_and_the_header_names_each_caller(wicket, issuer):
+    upstream = upstream_of(wicket, issuer, "client_credentials")
+    for name in ("ann", "bob"):
+        identity = upstream.credentials.identity_of(Caller(name, "reader"))
+        headers = identity.headers(await identity.token())
+        assert headers["Authorization"] == "Bearer issued"
+        assert jwt.decode(headers["Wicket-Caller"], KEY, ["HS256"], audience=f"{issuer.url}/mcp")["sub"] == name
+    assert [form["grant_type"] for form in issuer.forms] == ["client_credentials"]
+    await upstream.close()
+
+
+async def test_a_token_is_exchanged_only_at_its_own_issuer(wicket, issuer):
+    upstream = upstream_of(wicket, issuer, "token_exchange")
+    own, foreign = (jwt.encode({"iss": url}, KEY) for url in (issuer.url, "another"))
+    assert await upstream.credentials.identity_of(Caller("id:ann", "reader", token=own)).token() == "issued"
+    for token, why in ((foreign, "signed in at"), (None, "a key cannot be exchanged")):
+        with pytest.raises(CredentialFailure, match=why):
+            await upstream.credentials.identity_of(Caller("bob", "reader", token=token)).token()
+    assert [form["subject_token"] for form in issuer.forms] == [own]
+    await upstream.close()
+
+
+async def test_a_name_that_resolves_to_a_private_address_is_refused(issuer):
+    transport = GuardedTransport(issuer.url, Auth(type="user_login"), Route())
+    async with httpx2.AsyncClient(transport=transport) as http:
+        with pytest.raises(OAuthError, match="private address"):
+            await http.get(f"https://localhost:{issuer.server_port}/")
