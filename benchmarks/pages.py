@@ -7,6 +7,7 @@ import statistics
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -47,7 +48,8 @@ def call_times(url: str, meanwhile: Callable[[threading.Event], None]) -> str:
             times.append(timed(lambda: host.post(f"{url}/mcp", json=body)))
     done.set()
     other.join()
-    return f"median {statistics.median(times):.1f} ms, p99 {statistics.quantiles(times, n=100)[-1]:.1f} ms, worst {max(times):.0f} ms"
+    p99 = statistics.quantiles(times, n=100)[-1]
+    return f"median {statistics.median(times):.1f} ms, p99 {p99:.1f} ms, worst {max(times):.0f} ms"
 
 
 def main() -> None:
@@ -68,9 +70,8 @@ def main() -> None:
         ]
         print("| Page | Median of 3 |\n|---|---:|")
         for page in (*PAGES, f"/calls/{call}"):
-            print(
-                f"| /ui{page} | {statistics.median(timed(lambda: browser.get(f'/ui{page}')) for _ in range(3)):.0f} ms |"
-            )
+            took = statistics.median(timed(partial(browser.get, f"/ui{page}")) for _ in range(3))
+            print(f"| /ui{page} | {took:.0f} ms |")
 
         def browse(done: threading.Event) -> None:
             while not done.is_set():

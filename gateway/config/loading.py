@@ -21,6 +21,7 @@ from gateway.config.variables import Expander
 
 DEFAULT_PATH = Path("wicket.yaml")
 
+_FOR_CONNECTING = ("command", "args", "env", "url", "headers", "auth", "caller_header", "proxy")
 _EVERY_SECTION = ("servers", "callers", "audit")
 _ENVIRONMENT_OVERRIDES = {"listen": "WICKET_LISTEN", "state_dir": "WICKET_STATE_DIR"}
 # A key left empty usually means "nothing here yet". For these, the default would allow everything.
@@ -158,12 +159,14 @@ def _without_empty_keys(value: Any, at: Location, problems: list[Problem]) -> An
 
 
 def _is_needed(at: Location, data: dict[str, Any], credentials_for: tuple[str, ...]) -> bool:
-    if at[0] == "servers" and len(at) > 2 and at[2] in ("command", "args", "env", "url", "headers"):
+    if at[0] == "servers" and len(at) > 2 and at[2] in _FOR_CONNECTING:
         server = data["servers"][at[1]]
         off = str(server.get("enabled")).lower() == "false" or str(server.get("disabled")).lower() == "true"
         return "servers" in credentials_for and not off
     if at[0] == "oidc":
         return "callers" in credentials_for
+    if at[0] == "token_keys":
+        return "servers" in credentials_for
     if at[0] in ("webhooks", "hooks"):
         return "servers" in credentials_for and "audit" in credentials_for
     return at[0] in credentials_for or at[0] not in ("callers", "audit")

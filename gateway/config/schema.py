@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveInt, field_validator
 
+from gateway.config.credentials import TokenKeys
 from gateway.config.expectations import Expectation
 from gateway.config.guards import Approvals, Hook, Webhook
 from gateway.config.oidc import Issuer
@@ -99,6 +100,8 @@ class Config(Section):
     personas: dict[Name, Persona] = {}
     callers: dict[CallerName, KeyHolder] = {}
     oidc: tuple[Issuer, ...] = ()
+    token_keys: TokenKeys = Field(default=(), repr=False)
+    """Encrypt stored upstream tokens: the first writes, and all read. Default: a key made in the state directory."""
     sanitise: Sanitise = Sanitise()
     approvals: Approvals = Approvals()
     webhooks: tuple[Webhook, ...] = ()

@@ -8,6 +8,7 @@ from starlette.staticfiles import StaticFiles
 
 from gateway.config.problems import SetupError
 from gateway.dashboard.access import Access
+from gateway.dashboard.connections import Connections
 from gateway.dashboard.control_api import ControlApi
 from gateway.dashboard.inventory import Inventory
 from gateway.dashboard.operations import Operation, openapi, status_for
@@ -53,6 +54,7 @@ def build_site(pipeline: Pipeline, sign_in: SignIn, review: Review) -> Starlette
         *single_sign_on.routes(),
         *well_known_routes(pipeline),
         *views.routes(pages),
+        *Connections(pipeline).routes(pages),
     ]
     return Starlette(routes=routes, exception_handlers={HttpRefusal: _refused, SetupError: _refused})
 

@@ -7,7 +7,7 @@ from gateway.audit.journal import Journal
 from gateway.config.guards import Approvals
 from gateway.config.problems import NotFound, SetupError, choose_from
 from gateway.policy.decision import Policy
-from gateway.store import approvals, blocks
+from gateway.store import approvals, blocks, tokens
 from gateway.store.database import Database, StoreUnavailable
 
 KINDS: Final = ("caller", "server", "tool")
@@ -32,7 +32,10 @@ class Controls:
     async def revoke(self, name: str, by: str) -> dict[str, Any]:
         """The block comes first, and is what ends their calls and processes."""
         await self.block("caller", name, by, "revoked")
-        removed = {"approvals": await self._write(approvals.forget_caller, name)}
+        removed = {
+            "approvals": await self._write(approvals.forget_caller, name),
+            "tokens": await self._write(tokens.forget_caller, name),
+        }
         return self._record("revoke", by, name=name, **removed)
 
     async def unblock(self, kind: str, name: str, by: str) -> dict[str, Any]:

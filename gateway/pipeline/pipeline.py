@@ -73,6 +73,7 @@ class Pipeline:
         self.watch = Watch(in_force, audience, events)
         self.pool = pool = Pool(upstreams, self.limits, self.watch)
         self.watch.slots = pool.slots
+        pool.public_url = lambda: self.public_url
         self._forwarder = forwarder = Forwarder(pool, journal, seals, rounds, known)
         self._guards = guards = Guards(in_force, forwarder, rounds, decisions, Approving(decisions, events))
         self._lists = ResourceLists(pool, known, partial(audience.list_changed, "resources"))
