@@ -1,8 +1,11 @@
 # Wicket's configuration. Relative paths are relative to this file.
 listen: 127.0.0.1:8300
 
-# Each server is a program to run or an address to call. After changing them, run `wicket lock`.
+# Each server is a package, a program or an address to call. After changing them, run `wicket lock`.
 servers:
+  # files:
+  #   npm: "@modelcontextprotocol/server-filesystem@2026.8.31"
+  #   args: [/srv/docs]
   # notes:
   #   command: python
   #   args: [notes_server.py]
