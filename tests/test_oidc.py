@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import socket
 import sys
 import time
@@ -241,6 +242,30 @@ def test_revoking_offboards_someone(wicket):
     assert "is blocked" in text_of(running.result())
     eventually(lambda: not psutil.pid_exists(pid) and host.post({}).status_code == 401)
     assert wicket.get("/api/approvals?all=true").json() == [] and wicket.records("revoke", name="leaver")
+
+
+def test_revoking_a_name_that_nobody_has_says_so(shared):
+    assert "sso" in shared.run("revoke", "okta:ann", status=1).stderr
+    assert "nobody has called under this name" in shared.run("revoke", "sso:ann@example.com").stderr
+
+
+def test_a_pasted_token_opens_the_dashboard_only_while_it_lasts(shared):
+    token = shared.provider.token("paster", "staff", exp=int(time.time()) - LEEWAY_SECONDS + 3)
+    with httpx2.Client(base_url=shared.url, trust_env=False) as browser:
+        browser.post("/ui/sign-in", data={"key": token})
+        assert browser.get("/ui/connections").status_code == 200
+        eventually(lambda: browser.get("/ui/connections").status_code == 303)
+
+
+def test_a_token_without_the_scope_for_a_persona_is_told_what_to_ask_for(wicket):
+    provider = IdentityProvider(wicket.folder / "provider")
+    wicket.cleanup.callback(provider.stop)
+    by_scope = {"claim": "scope", "scopes": ["mcp"], "personas": {"mcp": "reader"}}
+    wicket.serve({"p": wicket.puppet()}, oidc={"issuer": provider.issuer, "audience": "wicket", **by_scope})
+    assert listing(wicket, provider.token("ann", scope="openid mcp")).status_code == 200
+    refused = listing(wicket, provider.token("ann", scope="openid"))
+    assert refused.status_code == 403
+    assert re.search('error="insufficient_scope", resource_metadata=.*scope="mcp"', refused.headers["www-authenticate"])
 
 
 def test_behind_a_proxy_the_public_address_is_used(wicket):

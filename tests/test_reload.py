@@ -6,14 +6,8 @@ import threading
 
 import pytest
 
-from tests.support.gateway import eventually, key_of
+from tests.support.gateway import eventually, key_of, reloaded
 from tests.support.hosts import ERAS, SESSION, text_of
-
-
-def reloaded(wicket, change=None, outcome="ok"):
-    earlier = len(wicket.records("reload", outcome=outcome))
-    (change or wicket.save)()
-    eventually(lambda: len(wicket.records("reload", outcome=outcome)) > earlier)
 
 
 def pid_of(host, server):

@@ -8,7 +8,7 @@ import sys
 import httpx2
 import pytest
 
-from tests.support.gateway import eventually, key_of
+from tests.support.gateway import eventually, key_of, reloaded
 from tests.support.hosts import ERAS, text_of
 from tests.support.servers import BIN, ROOT
 
@@ -29,7 +29,9 @@ def gateway(module_wicket, provider):
         "own": {"url": url, "era": "session", "auth": {"type": "user_token", "lock_token": "own-lock-1"}},
         "all": {"url": url, "auth": {"type": "shared_login"}},
     }
-    gateway = module_wicket.configure(servers, callers={name: {"persona": "admin"} for name in ("ann", "bob", *ERAS)})
+    gateway = module_wicket.configure(
+        servers, callers={name: {"persona": "admin"} for name in ("ann", "bob", "cat", "dan", "eve", *ERAS)}
+    )
     assert "wicket login all" in gateway.run("lock", "--yes", "all", status=1).stderr
     command = [BIN / "wicket", "login", "all", "--no-browser"]
     with subprocess.Popen(command, cwd=gateway.folder, env=gateway.env, stderr=subprocess.PIPE, text=True) as login:
@@ -129,3 +131,32 @@ def test_a_login_deleted_by_another_process_stops_working(gateway):
     assert host.text(tool) == "operator"
     gateway.run("login", "all", "--forget")
     eventually(lambda: "wicket login all" in text_of(host.call(tool)), 5)
+
+
+def test_an_outage_of_the_issuer_fails_calls_and_is_logged(gateway, provider):
+    connect(gateway, provider, "eve")
+    host = gateway.host("eve")
+    tool = named(host, "each")
+    assert host.text(tool) == "eve"
+    provider.get("/control?expire&down")
+    assert "authorization server cannot be used just now" in host.refusal(tool)
+    assert "eve has no token for each: its authorization server" in gateway.log
+    provider.get("/control")
+    eventually(lambda: text_of(host.call(tool)) == "eve")
+
+
+def test_revoking_ends_a_login_at_its_issuer_too(gateway, provider):
+    connect(gateway, provider, "cat")
+    assert "their tokens for 1 server" in gateway.run("revoke", "cat").stderr
+    assert "cat" in provider.get("/control").json()["revoked"]
+
+
+def test_a_name_that_is_used_again_inherits_no_login(gateway, provider):
+    connect(gateway, provider, "dan")
+    host = gateway.host("dan")
+    tool, entry = named(host, "each"), gateway.config["callers"].pop("dan")
+    assert host.text(tool) == "dan"
+    reloaded(gateway)
+    gateway.config["callers"]["dan"] = entry
+    reloaded(gateway)
+    assert "/ui/connections/each" in gateway.host("dan").refusal(tool)

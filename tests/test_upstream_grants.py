@@ -65,11 +65,16 @@ def upstream_of(wicket, issuer, kind):
     return Upstream("s", load(wicket.path), StateDirectory(wicket.state), stateless=True)
 
 
+async def token_for(upstream, name, host_token):
+    caller = Caller(name, "reader", token=host_token)
+    return await upstream.credentials.identity_of(caller).token(caller)
+
+
 async def test_client_credentials_are_shared_and_the_header_names_each_caller(wicket, issuer):
     upstream = upstream_of(wicket, issuer, "client_credentials")
     for name in ("ann", "bob"):
-        identity = upstream.credentials.identity_of(Caller(name, "reader"))
-        headers = identity.headers(await identity.token())
+        identity = upstream.credentials.identity_of(caller := Caller(name, "reader"))
+        headers = identity.headers(await identity.token(caller), caller)
         assert headers["Authorization"] == "Bearer issued"
         assert jwt.decode(headers["Wicket-Caller"], KEY, ["HS256"], audience=f"{issuer.url}/mcp")["sub"] == name
     assert [form["grant_type"] for form in issuer.forms] == ["client_credentials"]
@@ -79,12 +84,31 @@ async def test_client_credentials_are_shared_and_the_header_names_each_caller(wi
 async def test_a_token_is_exchanged_only_at_its_own_issuer(wicket, issuer):
     upstream = upstream_of(wicket, issuer, "token_exchange")
     own, foreign = (jwt.encode({"iss": url}, KEY) for url in (issuer.url, "another"))
-    assert await upstream.credentials.identity_of(Caller("id:ann", "reader", token=own)).token() == "issued"
+    assert await token_for(upstream, "id:ann", own) == "issued"
     for token, why in ((foreign, "signed in at"), (None, "a key cannot be exchanged")):
         with pytest.raises(CredentialFailure, match=why):
-            await upstream.credentials.identity_of(Caller("bob", "reader", token=token)).token()
+            await token_for(upstream, "bob", token)
     assert [form["subject_token"] for form in issuer.forms] == [own]
     await upstream.close()
+
+
+async def test_each_token_of_a_caller_is_exchanged_once_and_none_after_revoking(wicket, issuer):
+    upstream = upstream_of(wicket, issuer, "token_exchange")
+    wide, narrow, late = (jwt.encode({"iss": issuer.url, "scope": scope}, KEY) for scope in ("all", "some", "more"))
+    identity = upstream.credentials.identity_of(Caller("local:ann", "reader"))
+    for token in (wide, narrow, wide, narrow):
+        await identity.token(Caller("local:ann", "reader", token=token))
+    assert [form["subject_token"] for form in issuer.forms] == [wide, narrow]
+    assert "their tokens for 1 server" in wicket.run("revoke", "local:ann").stderr
+    with pytest.raises(CredentialFailure):
+        await token_for(upstream, "local:ann", late)
+    assert "their tokens for 0 servers" in wicket.run("revoke", "local:ann").stderr
+    await upstream.close()
+
+
+def test_what_one_user_is_offered_is_never_adopted_for_all(wicket):
+    wicket.configure({"s": {"url": "https://example.com/mcp", "auth": {"type": "user_login"}, "on_drift": "accept"}})
+    assert "what the server tells one caller" in wicket.run("check", status=1).stderr
 
 
 async def test_a_name_that_resolves_to_a_private_address_is_refused(issuer):

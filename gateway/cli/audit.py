@@ -64,6 +64,11 @@ def _open(path: Path, options: dict[str, Any]) -> tuple["AuditQueries", "Filter"
     return queries, wanted, indexer
 
 
+def has_records_of(path: Path, caller: str) -> bool:
+    queries, wanted, _ = _open(path, {"caller": caller, "class": None, "since": None, "until": None})
+    return bool(queries.search(wanted, 1).records)
+
+
 def _latest(queries: "AuditQueries", wanted: "Filter", limit: int) -> list["Record"]:
     """Oldest first."""
     records: list[Record] = []

@@ -16,6 +16,7 @@ from gateway.cli.common import (
     print_json,
     say,
 )
+from gateway.cli.controls import with_controls
 from gateway.config.problems import SetupError
 
 
@@ -137,6 +138,8 @@ def key(
         if end:
             callers[name]["expires"] = end
 
+    if not existing and setup.config.state_dir.exists():
+        with_controls(path, lambda controls, _: controls.forget(name), is_audited=False)
     change_section(setup, "callers", add)
     if as_json:
         return print_json({"caller": name, "persona": persona, "key": minted})

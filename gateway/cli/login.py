@@ -47,6 +47,29 @@ def login(server: str, path: Path, port: int, no_browser: bool, forget: bool) ->
     say(f"The login to {server} is {'deleted' if forget else 'stored'}.")
 
 
+async def log_out_everywhere(path: Path, caller: str) -> None:
+    """Asks each issuer to revoke the caller's login, which deleting the gateway's copy would leave valid."""
+    from gateway.store.state import StateDirectory
+    from gateway.upstreams.failures import UpstreamFailure
+    from gateway.upstreams.server import Upstream
+
+    try:
+        setup = load_setup(path, "servers")
+    except SetupError as error:
+        return say(f"warning: their logins were not revoked at the issuers. {error}")
+    for name, server in setup.config.enabled_servers.items():
+        if server.auth and server.auth.type == "user_login":
+            upstream = Upstream(name, setup, StateDirectory(setup.config.state_dir), stateless=True)
+            assert upstream.credentials
+            try:
+                await upstream.credentials.login_of(caller).disconnect()
+            except UpstreamFailure as failure:
+                say(setup.secrets.mask(f"warning: their login to {name} was not revoked at its issuer: {failure}."))
+            finally:
+                await upstream.close()
+    return None
+
+
 async def _connect(own: "Login", port: int, no_browser: bool) -> None:
     import threading
     import webbrowser

@@ -33,7 +33,7 @@ class Issuer(Section):
     algorithms: Annotated[tuple[Algorithm, ...], Listed] = ("RS256", "PS256", "ES256", "EdDSA")
     """What its tokens may be signed with."""
     scopes: Strings = ()
-    """What hosts are told to ask it for."""
+    """What hosts are told to ask it for. Scopes decide access only with `claim: scope`."""
     advertise: bool = True
     """Whether hosts are sent to it to sign in. Turn it off for an issuer of workloads' tokens."""
     client_id: str | None = None
@@ -48,6 +48,10 @@ class Issuer(Section):
     @property
     def label(self) -> str:
         return self.name or (urlsplit(self.issuer).hostname or "").replace(":", "-")
+
+    @property
+    def grants_by_scope(self) -> bool:
+        return self.claim in ("scope", "scp")
 
     @model_validator(mode="after")
     def _safe(self) -> Self:

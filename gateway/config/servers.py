@@ -172,6 +172,8 @@ class Server(Throttle, Filter):
     def _credentials_fit(self) -> Self:
         if self.is_personal and self.isolation == "shared":
             raise ValueError("callers with their own credentials cannot share a connection. Remove `isolation: shared`")
+        if self.is_personal and self.on_drift == "accept":
+            raise ValueError("`on_drift: accept` would show everyone what the server tells one caller. Remove it")
         own = [
             name.lower()
             for name in (self.auth and self.auth.header, self.caller_header and self.caller_header.name)

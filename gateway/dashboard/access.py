@@ -20,7 +20,7 @@ COOKIE = "wicket_visit"
 
 _LIFETIME = 8 * 3600
 # A token lasts minutes, too short for a review; but a change of groups at the provider should not wait all day.
-_LIFETIME_BY_TOKEN = 3600
+_LIFETIME_BY_PROVIDER = 3600
 _MAX_VISITS = 10_000
 _MAX_FOR_A_CALLER = 20
 
@@ -64,12 +64,13 @@ class Access:
         visit.caller = caller
         return visit
 
-    def begin_visit(self, caller: Caller, request: Request, response: Response) -> None:
+    def begin_visit(self, caller: Caller, request: Request, response: Response, *, by_provider: bool = False) -> None:
+        """A visit outlasts its credential only if the provider has just seen the person."""
         own = [token for token, visit in self._visits.items() if visit.caller.name == caller.name]
         if len(own) >= _MAX_FOR_A_CALLER or len(self._visits) >= _MAX_VISITS:
             del self._visits[own[0] if own else next(iter(self._visits))]
         self._visits[token := secrets.token_urlsafe(32)] = Visit(
-            caller, min(caller.expires, time.time() + _LIFETIME) if caller.key else time.time() + _LIFETIME_BY_TOKEN
+            caller, time.time() + _LIFETIME_BY_PROVIDER if by_provider else min(caller.expires, time.time() + _LIFETIME)
         )
         self._pipeline.recorder.journal.event("dashboard_sign_in", caller=caller.name, address=address_of(request))
         response.set_cookie(

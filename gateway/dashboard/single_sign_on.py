@@ -99,7 +99,7 @@ class SingleSignOn:
             return self._failed(401, str(error), pending.target)
         except HttpRefusal as refusal:
             return self._failed(refusal.status, str(refusal.error), pending.target)
-        self._access.begin_visit(caller, request, response := RedirectResponse(pending.target, 303))
+        self._access.begin_visit(caller, request, response := RedirectResponse(pending.target, 303), by_provider=True)
         response.delete_cookie(_COOKIE, _PATH)
         return response
 

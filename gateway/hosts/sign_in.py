@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from dataclasses import replace
 
+from gateway.config.oidc import Issuer
 from gateway.hosts.http import HttpRefusal
 from gateway.identity.claims import TokenRefused
 from gateway.identity.provider import ProviderUnavailable
@@ -64,9 +65,11 @@ class SignIn:
 
     def without_persona(self, caller: Caller, address: str) -> HttpRefusal:
         self.failed(address, "no_persona", "", caller.name)
-        return HttpRefusal(
-            403, f"You are signed in as {caller.name}, but have no persona here. Ask this gateway's operator."
-        )
+        problem = f"You are signed in as {caller.name}, but have no persona here. Ask this gateway's operator."
+        for issuer in self._pipeline.in_force.setup.config.oidc:
+            if issuer.grants_by_scope and caller.name.startswith(f"{issuer.label}:"):
+                return HttpRefusal(403, problem, self._challenge("insufficient_scope", issuer))
+        return HttpRefusal(403, problem)
 
     def failed(self, address: str, cause: str, message: str, caller: str | None = None) -> HttpRefusal:
         recorder = self._pipeline.recorder
@@ -88,16 +91,18 @@ class SignIn:
             return HttpRefusal(
                 429, f"Too many failed sign-ins. Try again in {wait} s.", ((b"retry-after", b"%d" % wait),)
             )
-        return HttpRefusal(401, message, ((b"www-authenticate", self._challenge(is_invalid=cause != "no_credential")),))
+        issuer = next((issuer for issuer in self._pipeline.in_force.setup.config.oidc if issuer.advertise), None)
+        return HttpRefusal(401, message, self._challenge("" if cause == "no_credential" else "invalid_token", issuer))
 
-    def _challenge(self, *, is_invalid: bool) -> bytes:
-        fields = {"realm": "wicket", "error": "invalid_token" if is_invalid else ""}
-        if issuer := next((issuer for issuer in self._pipeline.in_force.setup.config.oidc if issuer.advertise), None):
+    def _challenge(self, error: str, issuer: Issuer | None) -> tuple[tuple[bytes, bytes]]:
+        fields = {"realm": "wicket", "error": error}
+        if issuer:
             fields |= {
                 "resource_metadata": f"{self._pipeline.public_url}{METADATA_PATH}/mcp",
                 "scope": " ".join(issuer.scopes),
             }
-        return f"Bearer {', '.join(f'{name}={json.dumps(value)}' for name, value in fields.items() if value)}".encode()
+        listed = ", ".join(f"{name}={json.dumps(value)}" for name, value in fields.items() if value)
+        return ((b"www-authenticate", f"Bearer {listed}".encode()),)
 
     def maintain(self) -> None:
         if (now := time.monotonic()) >= self._window_ends:

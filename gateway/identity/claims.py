@@ -30,7 +30,7 @@ def caller_from(issuer: Issuer, claims: Claims, token: str | None) -> Caller:
         raise TokenRefused("no_subject", f"The token has no usable {issuer.subject!r} claim.")
     if issuer.subject == "email" and str(claims.get("email_verified")).lower() == "false":
         raise TokenRefused("no_subject", "The token's email address is not verified.")
-    values = _values(issuer.claim, _claim(claims, issuer.claim))
+    values = _values(issuer, _claim(claims, issuer.claim))
     personas = sorted(set(_matching(issuer.personas, values)))
     roles = frozenset(role for granted in _matching(issuer.roles, values) for role in granted)
     # No key's caller has a colon in their name, and no issuer has one in its label.
@@ -48,9 +48,9 @@ def _claim(claims: Any, path: str) -> Any:
     return next((value for value in inner if value is not None), None)
 
 
-def _values(name: str, claim: Any) -> list[str]:
+def _values(issuer: Issuer, claim: Any) -> list[str]:
     if isinstance(claim, str):
-        return claim.split() if name in ("scope", "scp") else [claim]
+        return claim.split() if issuer.grants_by_scope else [claim]
     return [value for value in claim if isinstance(value, str)] if isinstance(claim, list) else []
 
 

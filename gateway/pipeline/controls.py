@@ -1,6 +1,6 @@
 """What operators and approvers do to a running gateway, whether by command, API or dashboard. Each act is audited."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
 from gateway.audit.journal import Journal
@@ -29,14 +29,17 @@ class Controls:
         await self._write(blocks.add_block, kind, name, entry and entry.lasting_name, by, reason)
         return self._record("block", by, kind=kind, name=name, reason=reason)
 
-    async def revoke(self, name: str, by: str) -> dict[str, Any]:
+    async def revoke(self, name: str, by: str, log_out: Callable[[], Awaitable[None]]) -> dict[str, Any]:
         """The block comes first, and is what ends their calls and processes."""
-        await self.block("caller", name, by, "revoked")
-        removed = {
-            "approvals": await self._write(approvals.forget_caller, name),
-            "tokens": await self._write(tokens.forget_caller, name),
-        }
-        return self._record("revoke", by, name=name, **removed)
+        await self.block("caller", name, by, blocks.REVOKED)
+        connected = await self._database.off_loop(lambda: self._database.read(tokens.servers_of, name))
+        await log_out()
+        return self._record("revoke", by, name=name, **await self.forget(name) | {"tokens": connected})
+
+    async def forget(self, name: str) -> dict[str, int]:
+        """Whoever has this name next inherits no login and no approval."""
+        await self._write(tokens.forget_caller, name)
+        return {"approvals": await self._write(approvals.forget_caller, name)}
 
     async def unblock(self, kind: str, name: str, by: str) -> dict[str, Any]:
         self._require_journal()
@@ -109,7 +112,12 @@ def _proper_name(policy: Policy, kind: str, name: str) -> str:
     config = policy.config
     if kind == "caller":
         # Callers that no file lists have a colon in their names.
-        known = [name] if ":" in name and len(name) <= _MAX_TEXT else list(config.callers)
+        source, colon, _ = name.partition(":")
+        sources = ["local", *(issuer.label for issuer in config.oidc)]
+        # An issuer whose address is in a variable that is unset here has no label.
+        if colon and all(sources) and source not in sources:
+            raise NotFound(f"No caller's name begins with {source[:200]!r}. {choose_from(source, sources)}")
+        known = [name] if colon and len(name) <= _MAX_TEXT else list(config.callers)
     elif kind == "server":
         known = list(config.servers)
     elif kind == "tool":

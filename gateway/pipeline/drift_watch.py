@@ -39,8 +39,7 @@ class DriftWatch:
         if settings.on_drift == "accept" and not withheld:
             # A stateless server is listed with every capability declared, so what it leaves out is gone.
             complete = in_force.offers[server] if offer.protocol == STATELESS else previous
-            # What one user is not shown, another may be.
-            self._follow(server, offer, None if settings.is_personal else complete)
+            self._follow(server, offer, complete)
             changes = list(compare(in_force.offers[server], offer))
         return _verdict(withheld, changes)
 

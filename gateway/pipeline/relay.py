@@ -16,7 +16,7 @@ from gateway.ports import Call, Host
 from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.rawjson import Object
 from gateway.upstreams.connection import Connection
-from gateway.upstreams.failures import NeedsLogin, Unavailable, UpstreamFailure
+from gateway.upstreams.failures import CredentialFailure, NeedsLogin, Unavailable, UpstreamFailure
 from gateway.upstreams.pool import Pool, relayed_capabilities
 from gateway.upstreams.server import Upstream
 from gateway.upstreams.slot import Slot
@@ -98,6 +98,8 @@ class Relay:
     async def send(self, method: str, params: Object) -> Object:
         slot, call, connection = self.slot, self.call, self.connection
         assert slot
+        if slot.identity:
+            slot.speak_for(self.host.caller)
         attribution = slot.inbound.attribution
         if call:
             attribution.enter(call, attribution.running)
@@ -236,6 +238,8 @@ class Relay:
         if isinstance(failure, NeedsLogin):
             return self._login_refusal(failure)
         log.debug("A call to %s failed: %s", server, failure)
+        if isinstance(failure, CredentialFailure) and self.upstream.credentials:
+            self.upstream.credentials.report(self.host.caller.name, failure)
         state = "is unavailable" if isinstance(failure, Unavailable) else "failed"
         contact = f" Its owner is {owner}." if owner else ""
         return Refusal(failure.outcome, f"The server {server} {state}: {failure.summary}. {self._aftermath()}{contact}")

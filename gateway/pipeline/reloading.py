@@ -9,6 +9,7 @@ from pathlib import Path
 from gateway.config.loading import Setup, load
 from gateway.config.problems import SetupError
 from gateway.config.secrets import Secrets
+from gateway.pipeline.controls import Controls
 from gateway.pipeline.in_force import PolicyInForce, locked_policy
 from gateway.pipeline.pipeline import Pipeline
 from gateway.telemetry.logs import mask_in_logs
@@ -59,10 +60,19 @@ class Reloader:
         upstreams = {name: self._new_upstream(name, fresh) for name in fresh.policy.catalog.offers}
         pipeline.reconfigure(fresh, upstreams)
         pipeline.config_error = f"Restart the gateway to apply the change to {', '.join(fixed)}." if fixed else None
+        await self._forget(old.config.callers.keys() - fresh.setup.config.callers.keys())
         journal.event("reload", outcome="ok", config=fresh.setup.digest)
         log.info("Reloaded %s. %s", old.path, pipeline.config_error or "")
         if fresh.setup.files != old.files:
             self._tried = self._fingerprint()
+
+    async def _forget(self, departed: set[str]) -> None:
+        controls = Controls(self._pipeline.decisions.database, None, lambda: None)
+        try:
+            for name in departed:
+                await controls.forget(name)
+        except SetupError as error:
+            log.error("The logins and approvals of removed callers are still stored. %s", error)
 
     def _fingerprint(self) -> Fingerprint:
         setup = self._pipeline.in_force.setup

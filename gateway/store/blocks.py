@@ -9,6 +9,7 @@ from gateway.config.problems import SetupError
 from gateway.store.control import blocks
 
 MAX_BLOCKS = 100_000
+REVOKED = "revoked"
 
 
 def all_blocks(connection: Connection) -> list[dict[str, Any]]:
@@ -18,6 +19,10 @@ def all_blocks(connection: Connection) -> list[dict[str, Any]]:
 def blocked_names(connection: Connection) -> frozenset[tuple[str, str]]:
     rows = connection.execute(select(blocks.c.kind, blocks.c.name, blocks.c.lasting_name))
     return frozenset((kind, name) for kind, *names in rows for name in names if name)
+
+
+def is_revoked(connection: Connection, caller: str) -> bool:
+    return connection.execute(select(blocks).filter_by(kind="caller", name=caller, reason=REVOKED)).first() is not None
 
 
 def add_block(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, or_, select
 
 from gateway.config.problems import SetupError
+from gateway.store.blocks import is_revoked
 from gateway.store.control import tokens
 
 MAX_TOKENS = 500_000
@@ -34,16 +35,20 @@ def put(connection: Connection, place: Place, sealed: str | None, lifetime: floa
     if sealed is None:
         return
     if not was_there:
+        # A renewal that was under way must not bring back what revoking removed.
+        if is_revoked(connection, place.caller):
+            raise SetupError(f"{place.caller} is revoked. Unblock them first.")
         _make_room(connection, place, now)
     expires = None if lifetime is None else now + lifetime
     connection.execute(tokens.insert().values(**place._asdict(), sealed=sealed, written=now, expires=expires))
 
 
-def forget_caller(connection: Connection, caller: str) -> int:
-    """Deletes all that is kept for a caller, and counts the servers that it was for."""
-    servers = connection.execute(select(func.count(tokens.c.server.distinct())).filter_by(caller=caller)).scalar_one()
+def servers_of(connection: Connection, caller: str) -> int:
+    return connection.execute(select(func.count(tokens.c.server.distinct())).filter_by(caller=caller)).scalar_one()
+
+
+def forget_caller(connection: Connection, caller: str) -> None:
     connection.execute(tokens.delete().filter_by(caller=caller))
-    return servers
 
 
 def forget_login(connection: Connection, caller: str, server: str) -> None:

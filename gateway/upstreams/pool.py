@@ -39,8 +39,8 @@ class Pool:
             if not _is_free(upstream):
                 self._make_room(key.caller)
             slot = self.slots[key] = Slot(upstream, key, self._observer, host.caller)
-        elif slot.identity and key.caller and upstream.settings.is_personal:
-            slot.identity.caller = host.caller
+        elif slot.identity:
+            slot.speak_for(host.caller)
         return slot
 
     def warm_up(self) -> None:

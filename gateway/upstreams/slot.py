@@ -155,6 +155,11 @@ class Slot:
             # A server that is busy may be unable to answer, so only an idle one is asked.
             self.suspect()
 
+    def speak_for(self, caller: Caller) -> None:
+        """The next request goes out under this sign-in of the slot's caller."""
+        if self.identity and self.identity.caller.name == caller.name:
+            self.identity.caller = caller
+
     def lost(self, reason: str) -> None:
         if self.connection and self.connection.link.lost_because:
             self._retire(self.connection, reason)
@@ -237,8 +242,6 @@ class Slot:
             # No back-off, so that a new login counts at once. The SDK spaces its own requests for tokens.
             if not self.upstream.settings.is_personal:
                 self._report_down(str(error))
-            elif error.summary != str(error):
-                log.info("%s has no token for %s: %s", self.key.caller, self.key.server, error)
             return error
         if isinstance(error, TimeoutError):
             error = Unavailable(f"it did not start within {self.upstream.settings.start_timeout:g} s")

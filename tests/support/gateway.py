@@ -162,3 +162,9 @@ class Gateway:
     def records(self, type="outcome", **fields):
         lines = (line for path in self.journal_files() for line in path.read_bytes().split(b"\n")[:-1])
         return [record for record in map(json.loads, lines) if {"type": type, **fields}.items() <= record.items()]
+
+
+def reloaded(wicket, change=None, outcome="ok"):
+    earlier = len(wicket.records("reload", outcome=outcome))
+    (change or wicket.save)()
+    eventually(lambda: len(wicket.records("reload", outcome=outcome)) > earlier)

@@ -7,8 +7,9 @@ import uvicorn
 from mcp.server import MCPServer
 from mcp.server.auth.middleware.auth_context import get_access_token
 from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToken, construct_redirect_uri
-from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
+from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions, RevocationOptions
 from mcp.shared.auth import OAuthToken
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 
@@ -16,7 +17,7 @@ class Provider:
     """Whoever logs in next is `user`."""
 
     def __init__(self):
-        self.user, self.refreshes = "operator", 0
+        self.user, self.refreshes, self.is_down, self.revoked = "operator", 0, False, []
         self.clients, self.codes, self.access, self.refresh = {}, {}, {}, {}
 
     async def get_client(self, client_id):
@@ -40,9 +41,12 @@ class Provider:
         return self.issue(client, code.subject)
 
     async def load_refresh_token(self, client, token):
-        return self.refresh.pop(token, None)
+        return self.refresh.get(token)
 
     async def exchange_refresh_token(self, client, token, scopes):
+        if self.is_down:
+            raise HTTPException(503)
+        del self.refresh[token.token]
         self.refreshes += 1
         return self.issue(client, token.subject)
 
@@ -50,6 +54,9 @@ class Provider:
         if token.startswith("own-"):
             return AccessToken(token=token, client_id="own", scopes=[], subject=token.split("-")[1])
         return self.access.get(token)
+
+    async def revoke_token(self, token):
+        self.revoked.append(token.subject)
 
     def issue(self, client, user):
         access, refresh = secrets.token_hex(16), secrets.token_hex(16)
@@ -62,7 +69,12 @@ def main():
     listener = socket.create_server(("127.0.0.1", 0))
     url, provider = f"http://127.0.0.1:{listener.getsockname()[1]}", Provider()
     registration = ClientRegistrationOptions(enabled=True)
-    auth = AuthSettings(issuer_url=url, resource_server_url=f"{url}/mcp", client_registration_options=registration)
+    auth = AuthSettings(
+        issuer_url=url,
+        resource_server_url=f"{url}/mcp",
+        client_registration_options=registration,
+        revocation_options=RevocationOptions(enabled=True),
+    )
     server = MCPServer("protected", auth_server_provider=provider, auth=auth, log_level="ERROR")
 
     @server.tool()
@@ -78,7 +90,14 @@ def main():
         provider.user = request.query_params.get("user", provider.user)
         if "expire" in request.query_params:
             provider.access.clear()
-        return JSONResponse({"refreshes": provider.refreshes, "tokens": [*provider.access, *provider.refresh]})
+        provider.is_down = "down" in request.query_params
+        return JSONResponse(
+            {
+                "refreshes": provider.refreshes,
+                "revoked": provider.revoked,
+                "tokens": [*provider.access, *provider.refresh],
+            }
+        )
 
     print(url, flush=True)
     uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).run([listener])

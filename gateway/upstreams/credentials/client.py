@@ -20,10 +20,13 @@ class IdentifiedClient(HttpClient):
         self, method: str, headers: dict[str, str], body: bytes = b"", url: URL | None = None
     ) -> Response:
         """A request that was turned away for its token has not run, so it is sent once more with a new one."""
-        identity = self._identity
-        token, is_retry = await identity.token(), False
+        identity, caller = self._identity, self._identity.caller
+        if method == "DELETE":
+            # Ending a session must not get a new token: its caller may just have been revoked.
+            return await self._shared.request(method, headers | identity.headers(identity.last_token, caller))
+        token, is_retry = await identity.token(caller), False
         while True:
-            response = await self._shared.request(method, headers | identity.headers(token), body, url)
+            response = await self._shared.request(method, headers | identity.headers(token, caller), body, url)
             if response.status not in (401, 403):
                 return response
             response.release()
@@ -35,4 +38,4 @@ class IdentifiedClient(HttpClient):
             rejection = Rejection(response.status, challenge)
             if is_retry:
                 raise await identity.login.given_up(rejection)
-            token, is_retry = await identity.token_instead_of(token, rejection), True
+            token, is_retry = await identity.token_instead_of(token, rejection, caller), True

@@ -1,6 +1,7 @@
 """Tokens from an authorization server, through the SDK's OAuth client."""
 
 import asyncio
+import hashlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -49,7 +50,8 @@ class OAuthLogin(Login):
         self._http = http
         self._host_token = ""
         with _in_gateway_terms():
-            self._user = self._user_auth(None)
+            self._app = self._new_app(None)
+        self._user = self._user_in(self._app)
 
     async def token(self, host_token: str | None) -> str:
         self._take(host_token)
@@ -103,7 +105,7 @@ class OAuthLogin(Login):
         """The whole flow, for a browser on this machine."""
         challenge = await self._challenge_to_answer()
         with _in_gateway_terms():
-            user = self._user_auth(self._redirect_uri(f"http://127.0.0.1:{port}/callback"))
+            user = self._user_in(self._new_app(self._redirect_uri(f"http://127.0.0.1:{port}/callback")))
             await sdk.authorize_in_browser(user, challenge, open_url=open_url)
         await self._forget_rejection()
 
@@ -111,7 +113,10 @@ class OAuthLogin(Login):
         """Where the server chooses the issuer, each gets its own address, so that none can pass for another."""
         return callback if self.auth.issuer else callback + "/{issuer_hash}"
 
-    def _user_auth(self, redirect_uri: str | None) -> sdk.UserAuth:
+    def _user_in(self, app: sdk.OAuthApp, account: str | None = None) -> sdk.UserAuth:
+        return app.auth(self.url, user_id=self.owner or "shared", account=account)
+
+    def _new_app(self, redirect_uri: str | None) -> sdk.OAuthApp:
         auth, client = self.auth, None
         if auth.client_id and auth.issuer:
             client = sdk.RegisteredClient(
@@ -129,7 +134,7 @@ class OAuthLogin(Login):
             allow_fixed_redirect_uri=auth.issuer is not None,
             allow_insecure_http=auth.allow_http,
         )
-        app = sdk.OAuthApp(
+        return sdk.OAuthApp(
             "Wicket",
             store=_Store(self._vault, self._place),
             client_metadata_url=auth.client_metadata_url,
@@ -140,7 +145,6 @@ class OAuthLogin(Login):
                 trust_env=False,
             ),
         )
-        return app.auth(self.url, user_id=self.owner or "shared")
 
     def _take(self, host_token: str | None) -> None:
         if self.auth.type != "token_exchange":
@@ -154,7 +158,10 @@ class OAuthLogin(Login):
         issuer = str(jwt.decode(host_token, options={"verify_signature": False}).get("iss"))
         if issuer.rstrip("/") != (self.auth.issuer or "").rstrip("/"):
             raise CredentialFailure(f"it takes only callers who signed in at {self.auth.issuer}")
-        self._host_token = host_token
+        if host_token != self._host_token:
+            # Each of a caller's tokens has its own exchange, as a later one may allow less.
+            self._user = self._user_in(self._app, hashlib.sha256(host_token.encode()).hexdigest())
+            self._host_token = host_token
 
     async def _exchange(self, _: sdk.GrantContext) -> Mapping[str, str]:
         return {

@@ -1,5 +1,7 @@
 """One server's identities and logins. The SDK and the database are loaded when the first is wanted."""
 
+import logging
+import time
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
@@ -7,13 +9,17 @@ from gateway.config.loading import Setup
 from gateway.ports import Caller
 from gateway.store.state import StateDirectory
 from gateway.upstreams.credentials.identity import Identity
+from gateway.upstreams.failures import CredentialFailure
 from gateway.upstreams.http_client import HttpClient
 
 if TYPE_CHECKING:
     from gateway.upstreams.credentials.login import Login
     from gateway.upstreams.credentials.vault import Vault
 
+log = logging.getLogger(__name__)
+
 _EVERYONE = Caller("", "")
+_SECONDS_BETWEEN_REPORTS = 60
 
 
 class Credentials:
@@ -24,6 +30,7 @@ class Credentials:
         self._state = state
         self._http = http
         self._vault: Vault | None = None
+        self._quiet_until = 0.0
         # Each lasts as long as a connection or a call holds it.
         self._identities: WeakValueDictionary[str, Identity] = WeakValueDictionary()
         self._logins: WeakValueDictionary[str, Login] = WeakValueDictionary()
@@ -53,6 +60,12 @@ class Credentials:
         """Makes a login that this process has just stored or deleted count at once."""
         if identity := self._identities.get(caller):
             identity.doubt()
+
+    def report(self, caller: str, failure: CredentialFailure) -> None:
+        """The server stays up, so only the log can tell an operator the cause."""
+        if (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + _SECONDS_BETWEEN_REPORTS
+            log.warning("%s has no token for %s: %s", caller, self._server, failure)
 
     def close(self) -> None:
         if self._vault:
