@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.resolver import VersionedResolver
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from gateway.config.problems import SetupError
@@ -53,6 +54,16 @@ def edited(path: Path, section: str, edit: Callable[[dict[str, Any]], None]) -> 
 def on_one_line(entry: dict[str, Any]) -> CommentedMap:
     mapping = CommentedMap(entry)
     mapping.fa.set_flow_style()
+    return mapping
+
+
+def with_short_lists(entry: dict[str, Any]) -> CommentedMap:
+    """A key on each line, and each list on the line of its key."""
+    mapping = CommentedMap(entry)
+    for key, value in entry.items():
+        if isinstance(value, list):
+            mapping[key] = CommentedSeq(map(DoubleQuotedScalarString, value))
+            mapping[key].fa.set_flow_style()
     return mapping
 
 

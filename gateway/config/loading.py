@@ -39,7 +39,7 @@ class Setup:
     document: Document
     # Variables without a value that this command does not need, and `serve` would.
     unset: tuple[Problem, ...]
-    # The other files that it was read from.
+    # The other files that it was read from, and `.env` even while there is none.
     files: tuple[Path, ...]
     credentials_for: tuple[str, ...]
 
@@ -95,7 +95,7 @@ def parse(content: bytes, path: Path, *, credentials_for: tuple[str, ...]) -> Se
                 config,
                 path,
                 digest,
-                find_secrets(config, expander.filled),
+                find_secrets(config, [*expander.filled, *expander.env_file.values.items()]),
                 document,
                 unset,
                 tuple(expander.files),

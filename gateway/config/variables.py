@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gateway.config.env_file import env_file_in
 from gateway.config.problems import Location, Problem
 
 FROM_A_FILE = "file:"
@@ -15,12 +17,31 @@ _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?", re.DOTAL
 _FILLED_AT_START = ("server_dir", "caller_dir")
 
 
+def escaped(text: str) -> str:
+    """How to write `text` so that nothing in it is expanded."""
+    return _REFERENCE.sub(lambda match: f"${match[0]}", text)
+
+
+def pieces(value: str) -> Iterator[tuple[str, str | None]]:
+    """Each stretch of plain text, with what is between the braces of the reference that ends it."""
+    text, position = "", 0
+    for match in _REFERENCE.finditer(value):
+        text, position = text + value[position : match.start()], match.end()
+        if match[1]:
+            text += match[0][1:]
+        else:
+            yield text, match[2]
+            text = ""
+    yield text + value[position:], None
+
+
 class Expander:
     def __init__(self, directory: Path) -> None:
         self.problems: list[Problem] = []
         # What was filled in, with the name of its variable; a file's content counts as a secret.
         self.filled: list[tuple[str, str]] = []
-        self.files: list[Path] = []
+        self.env_file = env_file_in(directory)
+        self.files = [self.env_file.path]
         self._directory = directory
 
     def expand(self, value: Any, at: Location = ()) -> Any:
@@ -33,8 +54,8 @@ class Expander:
         return value
 
     def _replace(self, match: re.Match[str], at: Location) -> str:
-        escaped, reference = match.groups()
-        if escaped:
+        is_escaped, reference = match.groups()
+        if is_escaped:
             return match[0][1:]
         if reference in _FILLED_AT_START:
             return match[0]
@@ -62,7 +83,13 @@ class Expander:
                 "or $${...} for the text itself."
             )
         name, default = variable.groups()
-        value = os.environ.get(name) if default is None else os.environ.get(name) or default
+        value = os.environ.get(name, self.env_file.values.get(name))
+        if value is None and self.env_file.fault:
+            raise LookupError(f"the variable {name} is not set, and {self.env_file.fault}. Correct that file.")
+        if default is not None:
+            value = value or default
         if value is None:
-            raise LookupError(f"the variable {name} is not set. Set it, or give a default: ${{{name}:-value}}.")
+            raise LookupError(
+                f"the variable {name} is not set. Set it, put it in .env, or give a default: ${{{name}:-value}}."
+            )
         return name, value
