@@ -90,6 +90,6 @@ class Expander:
             value = value or default
         if value is None:
             raise LookupError(
-                f"the variable {name} is not set. Set it, put it in .env, or give a default: ${{{name}:-value}}."
+                f"the variable {name} is not set. Set it, or give a default: ${{{name}:-value}}. It can be in .env."
             )
         return name, value

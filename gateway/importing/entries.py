@@ -59,7 +59,7 @@ def candidate_for(entry: Entry, directory: Path) -> Candidate:
 
 
 def _read_program(candidate: Candidate, entry: Entry, fields: Fields, directory: Path) -> None:
-    argv = [as_text(fields.pop("command"), "command"), *as_list(fields.pop("args", None), "args")]
+    argv = [as_text(fields.pop("command"), "command").strip(), *as_list(fields.pop("args", None), "args")]
     if len(argv) == 1 and re.fullmatch(r"\w[\w-]* [^\\'\"]+", argv[0]):
         # Cursor takes a whole command line here.
         argv = shlex.split(argv[0])
