@@ -335,3 +335,37 @@ def test_a_bad_env_file_matters_only_to_a_missing_variable(home):
 def test_any_value_survives_the_env_file(tmp_path, value):
     (tmp_path / ".env").write_text(assignment("A", value) + assignment("B", "b"), "utf-8")
     assert read_env_file(tmp_path / ".env").values == {"A": value, "B": "b"}
+
+
+def test_restrictions_in_other_spellings_and_files_are_kept(home):
+    denied = ["mcp__db__drop", "mcp__git*", "mcp__my_db__wipe"]
+    rules = {"permissions": {"deny": denied, "ask": ["mcp__db__send"]}, "deniedMcpServers": [{"serverName": "bad"}]}
+    home.write("gateway/.claude/settings.json", rules)
+    entries = {name: {"url": f"{URL}/{name}"} for name in ("db", "github", "my.db", "bad")}
+    found = home.take(".claude.json", {"mcpServers": entries, "projects": {}})
+    assert [(server.deny, server.enabled) for server in found.values()] == [
+        (("drop",), True), (("*",), True), (("wipe",), True), ((), False),
+    ]  # fmt: skip
+    assert "asks before send" in home.said
+    home.write("gateway/.codex/config.toml", "[mcp_servers.off]\nenabled = false")
+    assert not home.take(".codex/config.toml", f'[mcp_servers.off]\nurl = "{URL}/off"')["off"].enabled
+    excluded = {"tools": {"exclude": ["g__one", "two", "other__three", "shell(rm)"]}}
+    assert home.take(".gemini/settings.json", servers(g={"url": URL}) | excluded)["g"].deny == ("one", "two")
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"command": "/usr/bin/node /s/a.js --api-key hidden1"},
+        {"command": r"C:\node.exe a.js --api-key hidden1"},
+        {"command": """run --config '{"apiKey":"hidden1"}'"""},
+        {"command": "run", "args": ["--dsn", "bob:hidden1@tcp(db:3306)/x"]},
+        {"command": "run", "env": {"PASSWORD": "{hidden1}x"}},
+        {"command": "run", "env": {"MY_TOKEN": "/hidden1.abc"}},
+        {"command": "run", "env": {"DATABASE_URL": "postgres://bob:hidden1 x@db/x"}},
+        {"command": "run", "env": {"CHAT_WEBHOOK_URL": "https://example.com/hooks/hidden1"}},
+    ],
+)
+def test_a_secret_of_an_odd_shape_moves_too(home, entry):
+    assert home.take(".cursor/mcp.json", servers(s=entry))
+    assert "hidden1" not in home.path.read_text() and "hidden1" in (home.folder / ".env").read_text()

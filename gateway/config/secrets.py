@@ -15,7 +15,7 @@ SECRET = "secret"
 # Masking a shorter value would damage ordinary words.
 _MIN_LENGTH = 6
 _SECRET_NAME = re.compile(
-    r"token|secret|pass|credential|auth(?!or(?!iz))|cookie|key(?!w|b)|(^|_)pat$|_pwd$", re.IGNORECASE
+    r"token|secret|pass|credential|auth(?!or(?!iz))|cookie|key(?!w|b)|(^|_)pat$|_pwd$|dsn$", re.IGNORECASE
 )
 _RANDOM_LOOKING = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[A-Za-z0-9+/=_.~-]{20,}")
 # Such as MAX_TOKENS and AUTH_MODE: masking their values would damage results.
@@ -81,13 +81,19 @@ def _named_values(server: Server) -> Iterator[tuple[str, str]]:
     yield from server.headers.items()
     yield "url", server.url or ""
     yield "url", server.proxy or ""
+    for settings in server.tools.values():
+        # By name only: a fixed id looks random too, and belongs in results.
+        fixed = ((name, value) for name, value in settings.args.items() if isinstance(value, str))
+        yield from (pair for pair in fixed if _names_a_secret(*pair))
     for before, argument in zip(("", *server.args), server.args, strict=False):
         option, equals, value = argument.partition("=")
         if argument.startswith("-") and equals:
             yield option, value
-        elif header := _HEADER.fullmatch(argument):
+            continue
+        if header := _HEADER.fullmatch(argument):
             yield header[1], header[2]
-        elif "://" in argument or (before.startswith("-") and _SECRET_NAME.search(before) and argument[:1] != "-"):
+        is_secret_option = before.startswith("-") and _SECRET_NAME.search(before) and argument[:1] != "-"
+        if is_secret_option or ("://" in argument and not header):
             yield before, argument
 
 
@@ -97,7 +103,7 @@ def _secret_parts(name: str, value: str) -> Iterator[str]:
         # A password such as "postgres" is masked only where it is one.
         yield from [f":{password}@"] if password.isalpha() and len(password) < 12 else [password, unquote(password)]
         inner = [("", user), *(("", step) for step in url[2].split("/")), *_pairs(value), *parse_qsl(url[3])]
-    elif value.startswith("{"):
+    elif re.match(r'{\s*"', value):
         inner = re.findall(r'"([^"]+)"\s*:\s*"([^"]+)"', value)
     else:
         inner = _pairs(value) if _PAIR.search(value) else []

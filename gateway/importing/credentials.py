@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterable
 from urllib.parse import unquote_plus
 
@@ -34,7 +35,7 @@ def move_secrets(candidate: Candidate, taken: Iterable[str]) -> dict[str, str]:
         return reference_to(text, key) if inside else escaped(text)
 
     def moved(key: str, value: str) -> str:
-        if _is_short_secret(key, value):
+        if _is_short_secret(key, value) or (_may_hide_one(key, value) and not any(map(value.__contains__, secrets))):
             return reference_to(value, key)
         written = ""
         for text, reference in pieces(value):
@@ -58,7 +59,11 @@ def _secrets_in(settings: ServerSettings) -> list[str]:
     settings = with_values(settings, plain)
     args = settings.get("args", [])
     # A shell's script has options of its own.
-    words = [*args, "", *(word.strip("'\"") for arg in args if " " in arg for word in arg.split())]
+    words = [
+        *args,
+        "",
+        *(word.strip("'\"") for arg in (settings.get("command", ""), *args) if " " in arg for word in arg.split()),
+    ]
     server = Server.model_construct(
         args=tuple(words), env=settings.get("env", {}), headers=settings.get("headers", {}), url=settings.get("url")
     )
@@ -68,9 +73,15 @@ def _secrets_in(settings: ServerSettings) -> list[str]:
 def _is_short_secret(key: str, value: str) -> bool:
     """Too short to be masked in results, but no more fit for version control."""
     is_setting = value.lower() in ("", "0", "1", "true", "false", "yes", "no", "on", "off", "none") or value[0] == "-"
-    return (
-        len(value) < 6
-        and not is_setting
-        and "${" not in value
-        and bool(find_secrets(Config(), [(key, "abc123")]).given)
-    )
+    return len(value) < 6 and not is_setting and "${" not in value and _names_a_secret(key)
+
+
+def _may_hide_one(key: str, value: str) -> bool:
+    """Moving a value that is no secret costs little, so doubt is enough here."""
+    is_odd_path = value.startswith("/") and _names_a_secret(key) and not os.path.exists(value)
+    has_login = re.match(r"\w+://[^/:@]+:[^/@]+@", value) is not None
+    return "${" not in value and (is_odd_path or has_login or ("webhook" in key.lower() and "://" in value))
+
+
+def _names_a_secret(key: str) -> bool:
+    return bool(find_secrets(Config(), [(key, "abc123")]).given)

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from gateway.importing.candidate import Candidate, CannotImport, as_list, as_tab
 from gateway.importing.expansion import literal, translated
 from gateway.importing.files import Entry
 from gateway.importing.launchers import without_launcher
-from gateway.importing.restrictions import RESTRICTING_KEYS, restrictions_of
+from gateway.importing.restrictions import RESTRICTING_KEYS, restrictions_of, tools_named_in
 
 _URL_KEYS = ("httpUrl", "serverUrl", "url")
 # Labels, and when the host need not ask its user. Nothing is lost without them.
@@ -27,6 +28,8 @@ _HOSTS_OWN = (
     "alwaysAllow",
     "trust",
 )
+# Cursor takes one as `command`. It begins with a bare name or has an option, unlike a path with a space in it.
+_COMMAND_LINE = re.compile(r"\w[\w-]* [^\\]+|[^\\]+ --?\w[^\\]*")
 _RELATIVE_PATH = re.compile(r"\.\.?([\\/].*)?|[\w.-]+[\\/].*|[\w-]+\.[A-Za-z]\w{0,5}")
 
 Fields = dict[str, Any]
@@ -46,13 +49,15 @@ def candidate_for(entry: Entry, directory: Path) -> Candidate:
     elif fields.keys() & _URL_KEYS:
         _read_remote(candidate, entry, fields)
     else:
-        raise CannotImport("it has no command or address, as when an extension provides it. Add it by hand.")
+        raise CannotImport("it has no command or address. If an extension provides it, add it by hand.")
     _read_timeouts(candidate, entry, fields)
     candidate.settings = {key: value for key, value in candidate.settings.items() if value} | restrictions_of(entry)
     if "command" in candidate.settings:
         without_launcher(candidate)
     if "url" not in candidate.settings:
         _keep_folder(candidate, entry, directory)
+    if asked := list(tools_named_in(entry, "permissions.ask")):
+        candidate.notes.append(f"The host asks before {', '.join(asked)}. To keep that, use a persona's `approve`.")
     if left := [key for key in fields if key not in (*_HOSTS_OWN, *RESTRICTING_KEYS)]:
         candidate.notes.append(f"Not carried over: {', '.join(f'`{key}`' for key in left)}.")
     return candidate
@@ -60,9 +65,9 @@ def candidate_for(entry: Entry, directory: Path) -> Candidate:
 
 def _read_program(candidate: Candidate, entry: Entry, fields: Fields, directory: Path) -> None:
     argv = [as_text(fields.pop("command"), "command").strip(), *as_list(fields.pop("args", None), "args")]
-    if len(argv) == 1 and re.fullmatch(r"\w[\w-]* [^\\'\"]+", argv[0]):
-        # Cursor takes a whole command line here.
-        argv = shlex.split(argv[0])
+    if len(argv) == 1 and _COMMAND_LINE.fullmatch(argv[0]) and not os.path.exists(argv[0]):
+        with suppress(ValueError):
+            argv = shlex.split(argv[0])
     command, *args = (translated(word, entry) for word in argv)
     env = {name: f"${{{name}:-}}" for name in as_list(fields.pop("env_vars", None), "env_vars")}
     if "envFile" in fields:

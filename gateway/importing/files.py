@@ -48,14 +48,16 @@ def _companions(host: Host, project: Path | None, path: Path, content: Settings)
         switches = _read_if_present(home / ".gemini/mcp-server-enablement.json")
         off = [name for name, state in switches.items() if isinstance(state, dict) and state.get("enabled") is False]
         return [{"excludeMCPServers": off}, _read_if_present(host.user_paths()[0])]
+    if host.name == "codex":
+        return [_read_if_present((project or Path.cwd()) / ".codex/config.toml")]
     if host.name != "claude-code":
         return []
     state = content if "projects" in content else _read_if_present(HOSTS["claude-code"].user_paths()[0])
     projects = _table(state, "projects", path)
     # A user's server that is off in any one project counts as off.
     found = [_table(projects, folder, path) for folder in projects if project in (None, Path(folder))]
-    files = [home / ".claude/settings.json"]
-    files += [project / ".claude" / name for name in ("settings.json", "settings.local.json")] if project else []
+    folders = dict.fromkeys([home, project] if project else [home, Path.cwd(), *map(Path, projects)])
+    files = [folder / ".claude" / name for folder in folders for name in ("settings.json", "settings.local.json")]
     return [*found, *map(_read_if_present, files)]
 
 
