@@ -186,7 +186,7 @@ def test_blocking_from_a_page(wicket, visit, path):
 
 def test_a_caller_without_a_role_sees_only_their_own(wicket, visit):
     page = visit("/ui", "reader")
-    assert page.url.endswith("/ui/me") and page.locator("nav a").all_inner_texts() == ["My access"]
+    assert page.url.endswith("/ui/me") and page.locator("nav a").all_inner_texts() == ["My access", "My connections"]
     text = page.locator("main").inner_text()
     assert "p__echo" in text and "p__echo_write" not in text and "Too big" not in text
     assert len({call["reason"] for call in wicket.get("/api/me", "reader").json()["refused"]}) == 1

@@ -33,6 +33,8 @@ def test_a_bad_file_leaves_the_old_policy_serving_and_says_so(wicket):
     host.text("p__echo")
     assert "not valid YAML" in wicket.log and wicket.metric("wicket_config_in_force") == 0
     eventually(lambda: "Not applied: wicket.yaml:1" in wicket.run("status").stdout)
+    reloaded(wicket, lambda: wicket.path.write_text(""), "refused")
+    host.text("p__echo")
     reloaded(wicket)
     assert wicket.metric("wicket_config_in_force") == 1
     wicket.config["listen"] = "127.0.0.1:1"

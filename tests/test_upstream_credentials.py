@@ -151,7 +151,7 @@ def test_revoking_ends_a_login_at_its_issuer_too(gateway, provider):
     assert "cat" in provider.get("/control").json()["revoked"]
 
 
-def test_a_name_that_is_used_again_inherits_no_login(gateway, provider):
+def test_a_login_outlasts_a_slip_but_passes_to_no_new_holder_of_the_name(gateway, provider):
     connect(gateway, provider, "dan")
     host = gateway.host("dan")
     tool, entry = named(host, "each"), gateway.config["callers"].pop("dan")
@@ -159,4 +159,9 @@ def test_a_name_that_is_used_again_inherits_no_login(gateway, provider):
     reloaded(gateway)
     gateway.config["callers"]["dan"] = entry
     reloaded(gateway)
-    assert "/ui/connections/each" in gateway.host("dan").refusal(tool)
+    assert gateway.host("dan").text(tool) == "dan"
+    del gateway.config["callers"]["dan"]
+    reloaded(gateway)
+    gateway.config["callers"]["dan"] = entry | {"key": key_of("newcomer")}
+    reloaded(gateway)
+    assert "/ui/connections/each" in gateway.host("newcomer").refusal(tool)

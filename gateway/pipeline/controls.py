@@ -23,16 +23,13 @@ class Controls:
         self._policy = policy
 
     async def block(self, kind: str, name: str, by: str, reason: str | None = None) -> dict[str, Any]:
-        policy, reason = self._policy(), reason and reason[:_MAX_TEXT]
-        name = _proper_name(policy, kind, name) if policy else name
-        entry = policy.find(None, "tools", name) if policy and kind == "tool" else None
-        await self._write(blocks.add_block, kind, name, entry and entry.lasting_name, by, reason)
-        return self._record("block", by, kind=kind, name=name, reason=reason)
+        return await self._block(self._policy(), kind, name, by, reason and reason[:_MAX_TEXT])
 
     async def revoke(self, name: str, by: str, log_out: Callable[[], Awaitable[None]]) -> dict[str, Any]:
         """The block comes first, and is what ends their calls and processes."""
-        await self.block("caller", name, by, blocks.REVOKED)
         connected = await self._database.off_loop(lambda: self._database.read(tokens.servers_of, name))
+        # Someone who has left the configuration may still have tokens.
+        await self._block(None if connected else self._policy(), "caller", name, by, blocks.REVOKED)
         await log_out()
         return self._record("revoke", by, name=name, **await self.forget(name) | {"tokens": connected})
 
@@ -76,6 +73,12 @@ class Controls:
 
     async def grants(self) -> list[dict[str, Any]]:
         return await self._database.off_loop(lambda: self._database.read(approvals.list_grants))
+
+    async def _block(self, policy: Policy | None, kind: str, name: str, by: str, reason: str | None) -> dict[str, Any]:
+        name = _proper_name(policy, kind, name) if policy else name
+        entry = policy.find(None, "tools", name) if policy and kind == "tool" else None
+        await self._write(blocks.add_block, kind, name, entry and entry.lasting_name, by, reason)
+        return self._record("block", by, kind=kind, name=name, reason=reason)
 
     async def _settle(
         self, approval: str, state: str, by: str, note: str | None, grant: float | None

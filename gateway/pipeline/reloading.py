@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gateway.config.loading import Setup, load
 from gateway.config.problems import SetupError
+from gateway.config.schema import Config
 from gateway.config.secrets import Secrets
 from gateway.pipeline.controls import Controls
 from gateway.pipeline.in_force import PolicyInForce, locked_policy
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 _EARLIER_SECRETS = 200
+_MAX_DEPARTED = 10_000
 _FIXED_AT_START = ("listen", "state_dir", "tls", "audit", "metrics")
 
 Fingerprint = list[tuple[int, int, int] | None]
@@ -30,6 +32,7 @@ class Reloader:
         self._pipeline = pipeline
         self._new_upstream = new_upstream
         self._tried = self._fingerprint()
+        self._departed: dict[str, object] = {}
 
     async def follow(self) -> None:
         """Polling sees through a swapped symlink, and works on every file system."""
@@ -47,6 +50,7 @@ class Reloader:
         old = pipeline.in_force.setup
         try:
             fresh, fixed = await asyncio.to_thread(_read_again, old)
+            await self._forget_earlier_holders(fresh.setup.config)
         except Exception as error:
             cause = old.secrets.mask(str(error) if isinstance(error, SetupError) else f"{old.path}: {error!r}")
             pipeline.config_error = cause[:4000]
@@ -59,20 +63,28 @@ class Reloader:
         mask_in_logs(fresh.setup.secrets)
         upstreams = {name: self._new_upstream(name, fresh) for name in fresh.policy.catalog.offers}
         pipeline.reconfigure(fresh, upstreams)
+        self._note_departures(old.config, fresh.setup.config)
         pipeline.config_error = f"Restart the gateway to apply the change to {', '.join(fixed)}." if fixed else None
-        await self._forget(old.config.callers.keys() - fresh.setup.config.callers.keys())
         journal.event("reload", outcome="ok", config=fresh.setup.digest)
         log.info("Reloaded %s. %s", old.path, pipeline.config_error or "")
         if fresh.setup.files != old.files:
             self._tried = self._fingerprint()
 
-    async def _forget(self, departed: set[str]) -> None:
+    def _note_departures(self, old: Config, new: Config) -> None:
+        """What they stored is kept, as the edit may be a slip."""
+        departed = {
+            name: (holder.key, holder.key_sha256) for name, holder in old.callers.items() if name not in new.callers
+        }
+        earlier = [item for item in self._departed.items() if item[0] not in new.callers]
+        self._departed = dict(earlier[-_MAX_DEPARTED:]) | departed
+        self._pipeline.pool.end_callers(departed)
+
+    async def _forget_earlier_holders(self, new: Config) -> None:
+        """A name that comes back with another key is another person's."""
         controls = Controls(self._pipeline.decisions.database, None, lambda: None)
-        try:
-            for name in departed:
+        for name in self._departed.keys() & new.callers.keys():
+            if self._departed[name] != (new.callers[name].key, new.callers[name].key_sha256):
                 await controls.forget(name)
-        except SetupError as error:
-            log.error("The logins and approvals of removed callers are still stored. %s", error)
 
     def _fingerprint(self) -> Fingerprint:
         setup = self._pipeline.in_force.setup
@@ -81,6 +93,8 @@ class Reloader:
 
 def _read_again(old: Setup) -> tuple[PolicyInForce, list[str]]:
     setup = load(old.path, credentials_for=old.credentials_for)
+    if not setup.document.data:
+        raise SetupError(f"{old.path} is empty. It is read again when it changes.")
     kept = {name: getattr(old.config, name) for name in _FIXED_AT_START}
     fixed = [name for name, value in kept.items() if getattr(setup.config, name) != value]
     # A secret that was rotated may still work, and may still be in what servers return.

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -61,6 +61,12 @@ class Pool:
 
     def end_session(self, session: str) -> None:
         for slot in [slot for slot in self.slots.values() if slot.key.session == session]:
+            self._remove(slot)
+
+    def end_callers(self, names: Container[str]) -> None:
+        for slot in [slot for slot in self.slots.values() if slot.key.caller in names]:
+            if slot.identity:
+                slot.identity.doubt()
             self._remove(slot)
 
     def reconfigure(self, fresh: dict[str, Upstream], limits: Limits) -> None:
