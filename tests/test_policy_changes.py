@@ -131,3 +131,26 @@ def test_a_suggested_allowlist_covers_what_was_used_and_nothing_else(used, chang
     assert [row["name"] for row in changed.json("tools", "-p", "writer")] == ["p__echo", "p__echo_write", "p__recall"]
     assert changed.json("audit", "replay")["different"] == []
     assert "none of its tools" in used.run("audit", "suggest", "-p", "reader", status=1).stderr
+
+
+def test_a_renamed_tool_keeps_its_rules_and_its_history(changed):
+    rule = {"when": 'tool == "p__echo_write"', "then": "deny"}
+    changed.config["servers"]["p"] |= {"rules": [rule], "tools": {"echo_write": {"name": "save"}}}
+    changed.save()
+    assert changed.json("explain", "-p", "writer", "p__save", "{}")["decision"] == "deny"
+    assert "p__save" in changed.json("audit", "suggest", "-p", "writer")["allow"]
+
+
+def test_a_tool_that_takes_a_denied_ones_name_is_not_taken_for_it(changed):
+    changed.config["servers"]["p"] |= {"deny": ["recall"], "tools": {"echo": {"name": "recall"}}}
+    changed.save()
+    assert [(row["tool"], row["now"]) for row in changed.json("audit", "replay")["different"]] == [
+        ("p__recall", "deny")
+    ]
+
+
+def test_against_names_a_change_in_what_a_server_reaches(used, changed):
+    changed.config["servers"]["p"]["env"] = {"ROOT": "/everything"}
+    changed.save()
+    table = changed.run("check", "--against", used.path).stdout
+    assert "`users of p` | changes | `its env`" in table and "/everything" not in table

@@ -28,8 +28,8 @@ def wicket(module_wicket):
     server = {
         **puppet.entry,
         "tools": {
-            "grep": {"name": "find_code", "description": "Search our code."},
-            "g*": {"args": {"repo": "007", "depth": 3}},
+            "g*": {"args": {"repo": "007", "depth": 1}},
+            "grep": {"name": "find_code", "description": "Search our code.", "args": {"depth": 3}},
         },
         "rules": [
             {"tools": "big", "when": "args.size > 5", "then": "write"},
@@ -117,6 +117,24 @@ def test_a_tool_can_be_renamed_described_and_given_fixed_arguments(wicket):
     assert (sent["name"], sent["arguments"]) == ("grep", {"q": "x", "repo": "007", "depth": 3})
     assert all("takes no" in host.refusal("p__find_code", q="x", **{name: "theirs"}) for name in ("repo", "Repo"))
     assert found(wicket.host("seeker"), "our code")[0]["name"] == "p__find_code"
+
+
+def test_fixed_arguments_are_replayed_and_checked_offline(wicket):
+    host = wicket.host("writer")
+    host.text("p__find_code", q="x")
+    host.refusal("p__find_code", q="x", repo="theirs")
+    replay = wicket.json("audit", "replay", "--caller", "writer")
+    assert (replay["different"], [row for row in replay["unknown"] if "fixed" in row["why"]]) == ([], [])
+    proposed = json.loads(wicket.path.read_text())
+    (wicket.folder / "next.lock").write_bytes((wicket.folder / "wicket.lock").read_bytes())
+    for fixed, command, status, said in (
+        ({"q": "y"}, ["audit", "replay"], 0, "q is fixed"),
+        ({"depth": "deep"}, ["check"], 1, "grep refuses its fixed arguments: depth"),
+    ):
+        proposed["servers"]["p"]["tools"]["grep"]["args"] = fixed
+        (wicket.folder / "next.yaml").write_text(json.dumps(proposed))
+        done = wicket.run(*command, "-c", "next.yaml", status=status)
+        assert said in done.stdout + done.stderr
 
 
 def test_five_published_servers_cost_a_tenth_and_stay_findable(tmp_path):

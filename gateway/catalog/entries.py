@@ -35,6 +35,7 @@ class Entry:
     tool_class: ToolClass
     definition: Definition
     max_result: int | None = None
+    is_renamed: bool = False
     description: str | None = None
     # Arguments that the configuration gives a value.
     fixed: Object = field(default_factory=dict)
@@ -119,6 +120,7 @@ def _override(entry: Entry, overrides: list[ToolSettings]) -> None:
     """Where several match, the first wins. A glob fixes an argument in each tool that has it."""
     schema = entry.definition.get("inputSchema")
     entry.max_result = min((item.max_result for item in overrides if item.max_result), default=None)
+    entry.is_renamed = any(item.name for item in overrides)
     entry.description = next((item.description for item in overrides if item.description is not None), None)
     written = {name: value for item in reversed(overrides) for name, value in item.args.items()}
     entry.fixed = typed(

@@ -252,7 +252,7 @@ def suggest(path: Path, persona: str | None, since: str, as_json: bool) -> None:
     queries, wanted, _ = _open(path, {"since": since, "until": None, "class": None})
     called = {tool for personas, tool in queries.usage(wanted.since) if name in personas.split("+")}
     granted = [tool for tool in policy.catalog.tools if policy.decide(name, tool).effect == "allow"]
-    used = [tool for tool in granted if tool.exposed in called]
+    used = [tool for tool in granted if not called.isdisjoint(tool.spellings)]
     if not used:
         raise SetupError(f"{name} has called none of its tools since {since}. Look further back with --since.")
     # A rule may have raised a call's class, which then needed that much access.

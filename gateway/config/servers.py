@@ -113,7 +113,9 @@ class Server(Throttle, Filter):
         return self.caller_header is not None or (self.auth is not None and self.auth.is_personal)
 
     def settings_for(self, tool: str) -> list[ToolSettings]:
-        return [settings for glob, settings in self.tools.items() if fnmatchcase(tool.lower(), glob.lower())]
+        """Its exact name comes before any glob."""
+        globs = [glob for glob in self.tools if fnmatchcase(tool.lower(), glob.lower())]
+        return [self.tools[glob] for glob in sorted(globs, key=lambda glob: glob.lower() != tool.lower())]
 
     @model_validator(mode="before")
     @classmethod

@@ -107,7 +107,7 @@ class Guards:
         )
         if policy is context.policy or was is None:
             return
-        entry, arguments = policy.find(was.server, "tools", was.name), decode(encode(params.get("arguments"))) or {}
+        entry, arguments = policy.tool_of(was.server, was.name), decode(encode(params.get("arguments"))) or {}
         decision = policy.decide_call(caller, entry, arguments) if caller and entry else NOT_FOUND
         if decision.effect == "deny":
             raise _refused(

@@ -51,6 +51,8 @@ class CallFields(msgspec.Struct, omit_defaults=True, gc=False):
     decision: str | None = None
     rule: str | None = None
     arg_names: list[str] | None = None
+    # Those of them that the configuration supplied.
+    fixed_args: list[str] | None = None
     args_digest: str | None = None
     args: Object | None = None
     # Set when a hook changed the arguments. `arg_names` and `args` then describe the changed ones.

@@ -10,6 +10,12 @@ from gateway.protocol.rawjson import encode_canonically
 
 NO_ACCESS = "no access"
 
+# The same tools reach something else when one of these changes.
+_REACH = (
+    "npm", "pypi", "command", "url", "args", "env", "cwd", "headers", "auth", "sandbox", "isolation", "roots",
+    "sampling", "elicitation", "on_drift",
+)  # fmt: skip
+
 
 class Difference(NamedTuple):
     who: str
@@ -25,6 +31,11 @@ class Difference(NamedTuple):
 def differences(old: Policy, new: Policy) -> Iterator[Difference]:
     for persona in old.config.personas | new.config.personas:
         yield from _differing(f"persona {persona}", _rights(old, persona), _rights(new, persona))
+    for name, server in new.config.enabled_servers.items():
+        earlier = old.config.enabled_servers.get(name, server)
+        for setting in _REACH:
+            if getattr(earlier, setting) != getattr(server, setting):
+                yield Difference(f"users of {name}", f"its {setting}", "as it was", "changed")
     before, after = _holders(old.config), _holders(new.config)
     for who in before | after:
         yield from _differing(who, before.get(who, {}), after.get(who, {}))

@@ -66,13 +66,18 @@ class Policy:
 
         self.clashes: list[tuple[Entry, Entry]] = []
         self._routes: dict[tuple[str | None, Kind, str], Entry] = {}
+        self._by_own_name: dict[tuple[str | None, Kind, str], Entry] = {}
         # A server that is followed live goes last, so that it cannot take a reviewed tool's name.
         for server in sorted(catalog.offers, key=lambda name: config.servers[name].on_drift == "accept"):
             for entry in catalog.by_server[server]:
                 self._route(entry)
 
     def find(self, only_server: str | None, kind: Kind, name: str) -> Entry | None:
-        return self._routes.get((only_server, kind, name))
+        # An MCP App calls its server's tools by their original names.
+        return self._routes.get(key := (only_server, kind, name)) or self._by_own_name.get(key)
+
+    def tool_of(self, server: str, own_name: str) -> Entry | None:
+        return self._by_own_name.get((server, "tools", own_name))
 
     def decide(self, persona: str, entry: Entry) -> Decision:
         """Whether the persona may see and use `entry`."""
@@ -198,16 +203,15 @@ class Policy:
         return is_http and self.catalog.offers[entry.server].protocol == STATELESS and bool(entry.mirrored.problem)
 
     def _route(self, entry: Entry) -> None:
-        # An MCP App calls its server's tools by their original names.
-        self._routes.setdefault((entry.server, entry.kind, entry.name), entry)
-        self._routes[entry.server, entry.kind, entry.unprefixed] = entry
-        first = self._routes.setdefault((None, entry.kind, entry.exposed), entry)
-        # A clash is settled by denying one of the two on its server.
-        if first is not entry and not self.server_objection_to(entry):
-            if self.server_objection_to(first):
-                self._routes[None, entry.kind, entry.exposed] = entry
-            else:
-                self.clashes.append((first, entry))
+        self._by_own_name[entry.server, entry.kind, entry.name] = entry
+        for endpoint, name in ((entry.server, entry.unprefixed), (None, entry.exposed)):
+            first = self._routes.setdefault((endpoint, entry.kind, name), entry)
+            # A clash is settled by denying one of the two on its server.
+            if first is not entry and not self.server_objection_to(entry):
+                if self.server_objection_to(first):
+                    self._routes[endpoint, entry.kind, name] = entry
+                elif endpoint is None:
+                    self.clashes.append((first, entry))
 
 
 def _strictness(decision: Decision) -> tuple[int, bool]:

@@ -39,8 +39,8 @@ def replayed(policy: Policy, record: Record) -> Decision | str:
     caller = caller_named(config, name) if name in config.callers else Caller(name, record["persona"])
     server, own_name = record.get("server"), record.get("upstream_name")
     tool = (
-        policy.find(server, "tools", own_name)
-        if own_name
+        policy.tool_of(server, own_name)
+        if server and own_name
         else policy.find(record.get("endpoint"), "tools", record["name"])
     )
     if tool is None:
@@ -67,6 +67,11 @@ def _as_one_persona(policy: Policy, caller: Caller, tool: Entry, record: Record)
         for name, value in record.get("args", {}).items()
         if not re.search(r'…"$|\[REDACTED:', encode(value).decode())
     }
+    for name in sorted((tool.fixed.keys() & names) - {*record.get("fixed_args", ())}):
+        if name not in values:
+            return f"{name} is fixed, and `audit_args` did not record what was given"
+        if values[name] != tool.fixed[name]:
+            return Decision("deny", ("schema",))
     values |= tool.fixed
     unknown = {name for name in names if name not in values} | (
         {"others"} if len(names) >= _MAX_NAMES_RECORDED else set()

@@ -8,6 +8,7 @@ from gateway.catalog.lock import covers
 from gateway.config.problems import Location, Problem, choose_from
 from gateway.policy.decision import Policy
 from gateway.policy.filters import compile_globs
+from gateway.policy.validation import ArgumentCheck
 from gateway.protocol.rawjson import dig, members
 
 
@@ -26,6 +27,7 @@ def lock_errors(policy: Policy, lock_command: str) -> Iterator[Problem]:
             yield Problem(("servers", name, "version"), f"when it was locked {objection}. {fix}")
     yield from clashes(policy)
     yield from _idle_fixed_arguments(policy)
+    yield from _unfit_fixed_arguments(policy)
 
 
 def clashes(policy: Policy) -> Iterator[Problem]:
@@ -49,6 +51,17 @@ def _idle_fixed_arguments(policy: Policy) -> Iterator[Problem]:
             for name in settings.args.keys() - declared:
                 problem = f"no tool that matches {glob!r} has this argument. {choose_from(name, sorted(declared))}"
                 yield Problem(("servers", server, "tools", glob, "args", name), problem)
+
+
+def _unfit_fixed_arguments(policy: Policy) -> Iterator[Problem]:
+    """Every call would fail, over an argument that its caller cannot see."""
+    for tool in policy.catalog.tools:
+        if tool.fixed and not policy.server_objection_to(tool):
+            schema = members(tool.definition.get("inputSchema"))
+            parts = {key: schema[key] for key in ("$schema", "$defs", "definitions", "properties") if key in schema}
+            check = ArgumentCheck(parts)
+            if not check.problem and (wrong := check.objection(tool.fixed)):
+                yield Problem(("servers", tool.server, "tools"), f"{tool.name} refuses its fixed arguments: {wrong}.")
 
 
 def unusable_tools(policy: Policy) -> Iterator[Problem]:

@@ -64,8 +64,14 @@ def apply_rules(rules: list[Applied], caller: Caller, entry: Entry, arguments: O
         "class": entry.tool_class,
     }
 
+    def holds(applied: Applied) -> bool:
+        """Rules only restrict, so one that holds under a tool's old name or its new one applies."""
+        return _holds(applied, variables) or (
+            entry.is_renamed and _holds(applied, variables | {"tool": entry.qualified})
+        )
+
     def matching(*effects: str) -> list[Applied]:
-        return [applied for applied in rules if applied.rule.then in effects and _holds(applied, variables)]
+        return [applied for applied in rules if applied.rule.then in effects and holds(applied)]
 
     classed_by, tool_class = None, entry.tool_class
     for candidate in RANK:
