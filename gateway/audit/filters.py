@@ -69,11 +69,17 @@ class Filter(msgspec.Struct, frozen=True):
             conditions.append(kinds.c.outcome_group != ROUND)
         return conditions
 
-    def ways(self, *, by_index: bool) -> list[Condition]:
-        """An entry matches, apart from its time, if it meets one of these. None meets two."""
+    def ways(self, *, by_index: bool, is_joined: bool = False) -> list[Condition]:
+        """An entry matches, apart from its time, if it meets one of these. None meets two.
+
+        A query that has joined `kinds` is spared reading all of them first.
+        """
         kind, name = entries.c.kind, entries.c.name
         named = [kinds.c.name.is_not(None)] if self.named else []
-        ways = [of_kinds(kind if by_index else unindexed(kind), *self.on_kinds(), *named)]
+        wanted = [*self.on_kinds(), *named]
+        ways = [
+            sql.and_(sql.true(), *wanted) if is_joined else of_kinds(kind if by_index else unindexed(kind), *wanted)
+        ]
         if self.tool:
             is_named = (name if by_index else name.concat("")) == self.equal["name"]
             ways.append(is_named & of_kinds(unindexed(kind), *self.on_kinds(but="name")))

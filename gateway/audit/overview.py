@@ -90,7 +90,9 @@ class _Calls:
         facet = self._facet({*by, *self._wanted.equal})
         of_tallies = _OF_TALLIES[:width]
         of_entries = _OF_ENTRIES[:width]
-        is_wanted = of_kinds(unindexed(tallies.c.kind), *self._wanted.on_kinds(), *only)
+        # Listing the kinds first pays only where it leaves most of them out.
+        on_kinds = self._wanted.on_kinds()
+        is_wanted = of_kinds(unindexed(tallies.c.kind), *on_kinds, *only) if self._wanted.equal else sql.and_(*on_kinds)
         in_runs = (
             (tallies.c.span == span) & (tallies.c.facet == facet) & tallies.c.start.between(since, until - 1)
             for span, since, until in runs
@@ -116,7 +118,7 @@ class _Calls:
 
     def _untallied(self, runs: list[tuple[int | None, int, int]]) -> Iterator[Condition]:
         moment, last = entries.c.time, self._done.last_tallied
-        listed, *unlisted = self._wanted.ways(by_index=False)[:1] + self._wanted.ways(by_index=True)[1:]
+        listed, *unlisted = self._wanted.ways(by_index=False, is_joined=True)[:1] + self._wanted.ways(by_index=True)[1:]
         for way in unlisted:
             yield way & moment.between(self._since, self._until - 1)
         for span, since, until in runs:
