@@ -242,6 +242,7 @@ def test_revoking_offboards_someone(wicket):
     assert "is blocked" in text_of(running.result())
     eventually(lambda: not psutil.pid_exists(pid) and host.post({}).status_code == 401)
     assert wicket.get("/api/approvals?all=true").json() == [] and wicket.records("revoke", name="leaver")
+    assert "wicket unblock caller leaver" in wicket.run("key", "leaver", "--persona", "reader").stderr
 
 
 def test_revoking_a_name_that_nobody_has_says_so(shared):

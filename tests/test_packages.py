@@ -158,6 +158,7 @@ def test_what_is_not_pinned_is_refused_with_its_pinned_form(wicket, registry):
         (f"uvx --from git+https://example.com/a@{'a' * 40} a", []),
         ("uv --quiet tool run a@latest", ["a@latest"]),
         ("uv run server.py", []),
+        ("uv --directory d run --extra e --with a[cli] --with b==1.0 a run server.py --with c", ["a[cli]"]),
         ("pipx run --spec a b", ["a"]),
         ("docker run -it --rm -v /a:/b --name n -eX=1 host:5000/a", ["host:5000/a"]),
         ("docker --context c run a:1.2.3 serve", []),

@@ -1,10 +1,12 @@
 """`catalog: search`, and overrides of single tools."""
 
 import json
+from contextlib import closing
 
 import pytest
 
 from benchmarks.search import five_servers, listed_bytes, missed, requests
+from tests.support.gateway import Gateway
 from tests.support.hosts import ACCEPTED, ERAS, FORM, text_of
 from tests.support.servers import program, tool
 
@@ -142,3 +144,10 @@ def test_five_published_servers_cost_a_tenth_and_stay_findable(tmp_path):
     in_force = five_servers(tmp_path)
     assert listed_bytes(in_force, "search") < listed_bytes(in_force, "full") / 10
     assert len(missed(in_force.policy.catalog, "tuning")) <= len(requests("tuning")) / 10
+
+
+def test_a_denied_tools_name_can_be_given_to_another(tmp_path):
+    with closing(Gateway(tmp_path)) as other:
+        other.serve({"p": {**other.puppet().entry, "deny": ["recall"], "tools": {"echo": {"name": "recall"}}}})
+        for path, name in (("/mcp", "p__recall"), ("/mcp/p", "recall")):
+            assert json.loads(other.host(path=path).text(name))["params"]["name"] == "echo"

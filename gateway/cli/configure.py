@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,6 +18,9 @@ from gateway.cli.common import (
 )
 from gateway.cli.controls import with_controls
 from gateway.config.problems import SetupError
+
+if TYPE_CHECKING:
+    from gateway.pipeline.controls import Controls
 
 
 @click.command()
@@ -138,8 +141,13 @@ def key(
         if end:
             callers[name]["expires"] = end
 
+    async def make_way(controls: "Controls", _: str) -> None:
+        await controls.forget(name)
+        if any((block["kind"], block["name"]) == ("caller", name) for block in await controls.blocks()):
+            say(f"warning: {name} is blocked. The key works after `{setup.command('unblock')} caller {name}`.")
+
     if not existing and setup.config.state_dir.exists():
-        with_controls(path, lambda controls, _: controls.forget(name), is_audited=False)
+        with_controls(path, make_way, is_audited=False)
     change_section(setup, "callers", add)
     if as_json:
         return print_json({"caller": name, "persona": persona, "key": minted})

@@ -40,7 +40,7 @@ def _is_plain(run: Run, argv: list[str]) -> bool:
     if program_of(argv[0]) == "cmd" and not re.search(r"[&|<>^]|%\w+%", " ".join(argv)):
         first = next(word for word in argv[1:] if not re.fullmatch(r"/\w", word))
         argv = [first] if program_of(first) == run.runner else first.split()
-    return program_of(argv[0]) == run.runner.split()[0] and not run.extras and set(run.options) <= _HARMLESS_OPTIONS
+    return program_of(argv[0]) == run.runner.split()[0] and run.is_one_package and set(run.options) <= _HARMLESS_OPTIONS
 
 
 def _as_remote(candidate: Candidate, args: list[str]) -> bool:

@@ -35,7 +35,7 @@ async def _fix(run: Run, fetched: Fetched) -> str:
     if fetched.spec is None:
         return "Add the full hash of a commit to its address."
     exact = await _pinned_form(fetched.spec)
-    if run.extras:
+    if not run.is_one_package:
         return f"Write {exact}."
     entry = {fetched.source: exact, "bin": run.bin, "args": run.args}
     fields = ", ".join(f"{key}: {json.dumps(value)}" for key, value in entry.items() if value)

@@ -13,7 +13,7 @@ Source = Literal["npm", "pypi", "image"]
 
 _RUNNERS: dict[str, Source] = {
     **dict.fromkeys(("npx", "pnpx", "bunx", "npm exec", "npm x", "pnpm dlx", "yarn dlx", "bun x"), "npm"),
-    **dict.fromkeys(("uvx", "uv tool run", "pipx run"), "pypi"),
+    **dict.fromkeys(("uvx", "uv tool run", "uv run", "pipx run"), "pypi"),
     **dict.fromkeys(
         ("docker run", "podman run", "nerdctl run", "docker container run", "podman container run"), "image"
     ),
@@ -27,7 +27,7 @@ _TAKES_VALUE = {
     "npm": r"-[pcw]|--(package|call|registry|cache|prefix|userconfig|loglevel|workspace|node-options|shell)",
     "pypi": r"-[pwcbifPC]|--(from|spec|with(-.*)?|python(-platform|-preference)?|(default-)?index|(extra-)?index-url"
     r"|index-strategy|find-links|(build-)?constraints?|overrides?|env-file|directory|project|cache-dir|config-.*|color"
-    r"|prerelease|resolution|exclude-newer|link-mode|keyring-provider|allow-insecure-host|pip-args|.*-package)",
+    r"|prerelease|resolution|extra|group|package|exclude-newer|link-mode|keyring-provider|allow-insecure-host|pip-args|.*-package)",
     # Nearly all of docker's options do, so those that do not are listed.
     "image": r"-[ditPq]*[acehlmpuvw]|--(?!(rm|interactive|tty|detach|init|privileged|read-only|publish-all|quiet"
     r"|no-healthcheck|oom-kill-disable|sig-proxy|use-api-socket|replace|rmi|env-host|no-hosts)$).+",
@@ -66,6 +66,11 @@ class Run:
     # The runner's other options, and the server's own arguments.
     options: tuple[str, ...]
     args: tuple[str, ...]
+
+    @property
+    def is_one_package(self) -> bool:
+        """Whether an `npm` or `pypi` server could take its place."""
+        return not self.extras and self.runner != "uv run"
 
 
 def find_runs(argv: Sequence[str]) -> Iterator[Run]:
@@ -129,6 +134,9 @@ def _parse_arguments(runner: str, source: Source, words: list[str]) -> Run | Non
         elif word != "--":
             options += [word, value] if takes_next else [word]
     first = words.pop(0) if words else None
+    if runner == "uv run":
+        # Its command is local, and only what it adds is fetched.
+        named, extras, first = extras, [], None
     packages = named or ([first] if first else [])
     if not packages or (source == "npm" and {"--no", "--no-install"} & set(options)):
         return None
