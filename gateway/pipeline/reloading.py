@@ -10,7 +10,6 @@ from gateway.config.loading import Setup, load
 from gateway.config.problems import SetupError
 from gateway.config.schema import Config
 from gateway.config.secrets import Secrets
-from gateway.pipeline.controls import Controls
 from gateway.pipeline.in_force import PolicyInForce, locked_policy
 from gateway.pipeline.pipeline import Pipeline
 from gateway.telemetry.logs import mask_in_logs
@@ -81,10 +80,12 @@ class Reloader:
 
     async def _forget_earlier_holders(self, new: Config) -> None:
         """A name that comes back with another key is another person's."""
-        controls = Controls(self._pipeline.decisions.database, None, lambda: None)
         for name in self._departed.keys() & new.callers.keys():
             if self._departed[name] != (new.callers[name].key, new.callers[name].key_sha256):
-                await controls.forget(name)
+                # It brings in SQLAlchemy, which is slow to import.
+                from gateway.pipeline.controls import Controls
+
+                await Controls(self._pipeline.decisions.database, None, lambda: None).forget(name)
 
     def _fingerprint(self) -> Fingerprint:
         setup = self._pipeline.in_force.setup
