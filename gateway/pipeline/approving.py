@@ -80,9 +80,7 @@ class Approving:
         assert state
         if consent.approval == "confirmed" and not may_confirm:
             raise invalid_state()
-        if not await database.off_loop(
-            lambda: database.write(use_ticket, f"{state.call}/{state.round}", state.expires)
-        ):
+        if not await database.write_off_loop(use_ticket, f"{state.call}/{state.round}", state.expires):
             raise invalid_state()
         if consent.approver is None:
             _require_yes(dig(context.answers, _CONFIRMATION))
@@ -100,7 +98,7 @@ class Approving:
         about = {"server": entry.server, "tool_class": fields.tool_class, "arguments": arguments, "reason": reason}
         deadline = monotonic() + settings.wait
         while True:
-            standing = await database.off_loop(lambda: database.write(claim, {**request, **about}, settings.expires))
+            standing = await database.write_off_loop(claim, {**request, **about}, settings.expires)
             fields.approval, fields.approver = standing.id or None, standing.approver
             if standing.state == "approved":
                 return Consent(binding, standing.id, standing.approver)

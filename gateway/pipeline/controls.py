@@ -27,7 +27,7 @@ class Controls:
 
     async def revoke(self, name: str, by: str, log_out: Callable[[], Awaitable[None]]) -> dict[str, Any]:
         """The block comes first, and is what ends their calls and processes."""
-        connected = await self._database.off_loop(lambda: self._database.read(tokens.servers_of, name))
+        connected = await self._database.read_off_loop(tokens.servers_of, name)
         # Someone who has left the configuration may still have tokens.
         await self._block(None if connected else self._policy(), "caller", name, by, blocks.REVOKED)
         await log_out()
@@ -35,12 +35,12 @@ class Controls:
 
     async def forget(self, name: str) -> dict[str, int]:
         """Whoever has this name next inherits no login and no approval."""
-        await self._write(tokens.forget_caller, name)
-        return {"approvals": await self._write(approvals.forget_caller, name)}
+        await self._database.write_off_loop(tokens.forget_caller, name)
+        return {"approvals": await self._database.write_off_loop(approvals.forget_caller, name)}
 
     async def unblock(self, kind: str, name: str, by: str) -> dict[str, Any]:
         self._require_journal()
-        if not await self._write(blocks.remove_block, kind, name):
+        if not await self._database.write_off_loop(blocks.remove_block, kind, name):
             names = [block["name"] for block in await self.blocks() if block["kind"] == kind]
             raise NotFound(
                 f"The {kind} {name[:200]!r} is not blocked. {choose_from(name, names) if names else ''}".strip()
@@ -56,28 +56,27 @@ class Controls:
 
     async def deny(self, approval: str, by: str, note: str | None = None) -> dict[str, Any]:
         """This also takes back an approval that is still unused, and ends the grant that it led to."""
-        if await self._write(approvals.withdraw, approval, by, note and note[:_MAX_TEXT]):
+        if await self._database.write_off_loop(approvals.withdraw, approval, by, note and note[:_MAX_TEXT]):
             return self._record("approval_decided", by, approval=approval, outcome="withdrawn")
         return await self._settle(approval, "denied", by, note, None)
 
     async def blocks(self) -> list[dict[str, Any]]:
-        return await self._database.off_loop(lambda: self._database.read(blocks.all_blocks))
+        return await self._database.read_off_loop(blocks.all_blocks)
 
     async def approvals(self, *, waiting_only: bool) -> list[dict[str, Any]]:
-        return await self._database.off_loop(
-            lambda: self._database.read(approvals.list_approvals, waiting_only=waiting_only)
-        )
+        return await self._database.read_off_loop(approvals.list_approvals, waiting_only=waiting_only)
 
     async def waiting(self) -> int:
-        return await self._database.off_loop(lambda: self._database.read(approvals.count_waiting))
+        return await self._database.read_off_loop(approvals.count_waiting)
 
     async def grants(self) -> list[dict[str, Any]]:
-        return await self._database.off_loop(lambda: self._database.read(approvals.list_grants))
+        return await self._database.read_off_loop(approvals.list_grants)
 
     async def _block(self, policy: Policy | None, kind: str, name: str, by: str, reason: str | None) -> dict[str, Any]:
         name = _proper_name(policy, kind, name) if policy else name
         entry = policy.find(None, "tools", name) if policy and kind == "tool" else None
-        await self._write(blocks.add_block, kind, name, entry and entry.lasting_name, by, reason)
+        lasting_name = entry.lasting_name if entry else None
+        await self._database.write_off_loop(blocks.add_block, kind, name, lasting_name, by, reason)
         return self._record("block", by, kind=kind, name=name, reason=reason)
 
     async def _settle(
@@ -85,7 +84,7 @@ class Controls:
     ) -> dict[str, Any]:
         note, policy = note and note[:_MAX_TEXT], self._policy()
         lifetime = (policy.config.approvals if policy else Approvals()).expires
-        settled = await self._write(approvals.settle, approval, state, by, note, lifetime, grant)
+        settled = await self._database.write_off_loop(approvals.settle, approval, state, by, note, lifetime, grant)
         about = {
             "approval": approval,
             "for_caller": settled["caller"],
@@ -93,9 +92,6 @@ class Controls:
             "server": settled["server"],
         }
         return self._record("approval_decided", by, **about, outcome=state, note=note, grant_seconds=grant)
-
-    async def _write(self, work: Callable[..., Any], *args: Any) -> Any:
-        return await self._database.off_loop(lambda: self._database.write(work, *args))
 
     def _require_journal(self) -> None:
         if self._journal is None or self._journal.failure:

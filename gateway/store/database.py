@@ -59,6 +59,16 @@ class Database:
         """One writer runs at a time, across processes, so `work` may read and then write."""
         return self._transact("BEGIN IMMEDIATE", lambda connection: work(connection, *args, **kwargs))
 
+    async def read_off_loop(
+        self, work: Callable[Concatenate[sql.Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await self.off_loop(lambda: self.read(work, *args, **kwargs))
+
+    async def write_off_loop(
+        self, work: Callable[Concatenate[sql.Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await self.off_loop(lambda: self.write(work, *args, **kwargs))
+
     async def off_loop(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 

@@ -24,11 +24,11 @@ class Vault:
         self._database = open_control(state)
 
     async def get(self, place: Place) -> str | None:
-        return await self._database.off_loop(lambda: self._database.read(self._value_at, place))
+        return await self._database.read_off_loop(self._value_at, place)
 
     async def put(self, place: Place, value: str | None, lifetime: float | None = None) -> None:
         sealed = self._seal(place, value)
-        await self._database.off_loop(lambda: self._database.write(tokens.put, place, sealed, lifetime))
+        await self._database.write_off_loop(tokens.put, place, sealed, lifetime)
 
     async def swap(self, place: Place, expected: str | None, value: str | None, lifetime: float | None) -> bool:
         def swap(connection: Connection) -> bool:
@@ -36,10 +36,10 @@ class Vault:
                 tokens.put(connection, place, self._seal(place, value), lifetime)
             return is_as_expected
 
-        return await self._database.off_loop(lambda: self._database.write(swap))
+        return await self._database.write_off_loop(swap)
 
     async def forget(self, caller: str, server: str) -> None:
-        await self._database.off_loop(lambda: self._database.write(tokens.forget_login, caller, server))
+        await self._database.write_off_loop(tokens.forget_login, caller, server)
 
     def rekey(self) -> tuple[int, int]:
         """Counts the values now under the first key, and those that no key opens."""
