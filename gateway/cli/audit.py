@@ -50,8 +50,8 @@ def _open(path: Path, options: dict[str, Any]) -> tuple["AuditQueries", "Filter"
     from gateway.store.index import open_index
     from gateway.store.state import StateDirectory
 
-    options |= {name: read_time(options[name]) for name in ("since", "until") if options[name]}
-    wanted = Filter(tool_class=options.pop("class"), **options)
+    options |= {name: read_time(options[name]) for name in ("since", "until") if options.get(name)}
+    wanted = Filter(tool_class=options.pop("class", None), **options)
     state = StateDirectory(load_setup(path).config.state_dir)
     index = open_index(state)
     queries, indexer = AuditQueries(index, state), Indexer(index, state)
@@ -65,7 +65,7 @@ def _open(path: Path, options: dict[str, Any]) -> tuple["AuditQueries", "Filter"
 
 
 def has_records_of(path: Path, caller: str) -> bool:
-    queries, wanted, _ = _open(path, {"caller": caller, "class": None, "since": None, "until": None})
+    queries, wanted, _ = _open(path, {"caller": caller})
     return bool(queries.search(wanted, 1).records)
 
 
@@ -249,7 +249,7 @@ def suggest(path: Path, persona: str | None, since: str, as_json: bool) -> None:
 
     setup = load_setup(path)
     name, policy = chosen_persona(setup, persona), locked_policy(setup).policy
-    queries, wanted, _ = _open(path, {"since": since, "until": None, "class": None})
+    queries, wanted, _ = _open(path, {"since": since})
     called = {tool for personas, tool in queries.usage(wanted.since) if name in personas.split("+")}
     granted = [tool for tool in policy.catalog.tools if policy.decide(name, tool).effect == "allow"]
     used = [tool for tool in granted if not called.isdisjoint(tool.spellings)]

@@ -87,7 +87,8 @@ def resolve(context: Context, kind: Kind, name: str, arguments: Object | None) -
     if arguments is not None:
         if entry and entry.fixed:
             record.fields.fixed_args = [name for name in entry.fixed if name not in arguments]
-        record.with_arguments(arguments | entry.fixed if entry and entry.fixed else arguments, audited)
+            arguments = arguments | entry.fixed
+        record.with_arguments(arguments, audited)
     if entry is None or (decision.effect == "deny" and not decision.reason):
         raise RpcError(INVALID_PARAMS, f"Unknown {kind[:-1]}: {name[:200]}")
     return entry, decision
