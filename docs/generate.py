@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from gateway.cli.main import wicket
+from gateway.config.from_environment import OVERRIDES
 from gateway.config.schema import Config
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -94,7 +95,13 @@ def generated():
         "# Reference",
         "",
         "Written from the code by `make docs`. Durations are like `500ms`, `60s` or `15m`; sizes like `16MiB`.",
-        "`WICKET_LISTEN` and `WICKET_STATE_DIR` override those two settings.",
+        "",
+        "## Variables",
+        "",
+        "| Variable | Overrides |",
+        "|---|---|",
+        *(f"| `{variable}` | `{'.'.join(setting)}` |" for variable, setting in OVERRIDES.items()),
+        "| `WICKET_ALLOWED_HOSTS` | Nothing: its names, separated by commas, are added to `allowed_hosts` |",
         "",
         "## Settings",
         "",

@@ -24,7 +24,7 @@ from gateway.pipeline.status import status_of
 from gateway.ports import Caller
 from gateway.protocol.revisions import STATELESS
 from gateway.store.presence import Presence
-from gateway.store.state import StateDirectory
+from gateway.store.state import open_state
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.tracing import tracing_if_wanted
 from gateway.upstreams.server import Upstream
@@ -46,7 +46,7 @@ class Gateway:
 async def running(in_force: PolicyInForce, serving: str) -> AsyncIterator[Gateway]:
     """`serving` tells `wicket status` how hosts reach this process."""
     setup = in_force.setup
-    state, audit = StateDirectory(setup.config.state_dir), setup.config.audit
+    state, audit = open_state(setup.config), setup.config.audit
     with ExitStack() as stack:
         tracing = stack.enter_context(
             tracing_if_wanted(lambda text: in_force.setup.secrets.mask(text), is_http="://" in serving)
@@ -99,7 +99,7 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
     if config.metrics.listen:
         listeners.append(Listener(config.metrics.listen, None, "metrics.listen"))
     _load_sdk()
-    state = StateDirectory(config.state_dir)
+    state = open_state(config)
     async with AsyncExitStack() as stack:
         # Around the journal, so that its first and last records are sent too.
         forwarders = [stack.enter_context(closing(Forwarder(state, target))) for target in set(config.audit.forward)]

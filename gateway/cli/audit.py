@@ -48,11 +48,11 @@ def _open(path: Path, options: dict[str, Any]) -> tuple["AuditQueries", "Filter"
     from gateway.audit.times import read_time
     from gateway.audit.upkeep import is_kept_up
     from gateway.store.index import open_index
-    from gateway.store.state import StateDirectory
+    from gateway.store.state import open_state
 
     options |= {name: read_time(options[name]) for name in ("since", "until") if options.get(name)}
     wanted = Filter(tool_class=options.pop("class", None), **options)
-    state = StateDirectory(load_setup(path).config.state_dir)
+    state = open_state(load_setup(path).config)
     index = open_index(state)
     queries, indexer = AuditQueries(index, state), Indexer(index, state)
     if (behind := queries.chains()["behind_bytes"]) > _FAR_BEHIND:
@@ -143,9 +143,9 @@ def reindex(path: Path, as_json: bool) -> None:
     from gateway.audit.queries import AuditQueries
     from gateway.store.database import StoreUnavailable
     from gateway.store.index import open_index
-    from gateway.store.state import StateDirectory
+    from gateway.store.state import open_state
 
-    state = StateDirectory(load_setup(path).config.state_dir)
+    state = open_state(load_setup(path).config)
     index = open_index(state)
     try:
         Indexer(index, state).rebuild()
@@ -168,10 +168,10 @@ def verify(path: Path, as_json: bool) -> None:
     from gateway.audit import verify as chains
     from gateway.audit.chain import load_key
     from gateway.config.problems import SetupError
-    from gateway.store.state import StateDirectory
+    from gateway.store.state import open_state
 
     config = load_setup(path, "audit").config
-    state = StateDirectory(config.state_dir)
+    state = open_state(config)
     if not any((state.root / name).exists() for name in ("audit", "heads", "index.db")):
         raise SetupError(f"There is no journal in {state.root}. Check `state_dir`, or run the gateway first.")
     report = chains.verify(state, load_key(config.audit, state, create=False))

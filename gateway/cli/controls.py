@@ -43,13 +43,13 @@ def with_controls(path: Path, act: Callable[["Controls", str], Awaitable[T]], *,
     from gateway.pipeline.controls import Controls
     from gateway.policy.decision import Policy
     from gateway.store.control import open_control
-    from gateway.store.state import StateDirectory
+    from gateway.store.state import open_state
 
     key = os.environ.get("WICKET_KEY") if is_audited else None
     setup, error = load_essentials(path, ("audit",) if is_audited else ())
     if error:
         say(f"warning: {path} has errors, so names are not checked. See `{setup.command('check')}`.")
-    config, state, actor = setup.config, StateDirectory(setup.config.state_dir), _actor(setup, key)
+    config, state, actor = setup.config, open_state(setup.config), _actor(setup, key)
 
     def policy() -> Policy | None:
         try:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.option("--forget", is_flag=True, help="Delete the login instead.")
 def login(server: str, path: Path, port: int, no_browser: bool, forget: bool) -> None:
     """Log in to a server: for everyone if its login is shared, and otherwise for your own lock, call and stdio."""
-    from gateway.store.state import StateDirectory
+    from gateway.store.state import open_state
     from gateway.upstreams.failures import UpstreamFailure
     from gateway.upstreams.server import Upstream
 
@@ -33,7 +33,7 @@ def login(server: str, path: Path, port: int, no_browser: bool, forget: bool) ->
         raise SetupError(f"{server} takes no login. Set its `auth.type` to shared_login, user_login or user_token.")
 
     async def change() -> None:
-        upstream = Upstream(server, setup, StateDirectory(setup.config.state_dir), stateless=True)
+        upstream = Upstream(server, setup, open_state(setup.config), stateless=True)
         assert upstream.credentials
         try:
             own = upstream.credentials.login_of(operator_name())
@@ -49,7 +49,7 @@ def login(server: str, path: Path, port: int, no_browser: bool, forget: bool) ->
 
 async def log_out_everywhere(path: Path, caller: str) -> None:
     """Asks each issuer to revoke the caller's login, which deleting the gateway's copy would leave valid."""
-    from gateway.store.state import StateDirectory
+    from gateway.store.state import open_state
     from gateway.upstreams.failures import UpstreamFailure
     from gateway.upstreams.server import Upstream
 
@@ -59,7 +59,7 @@ async def log_out_everywhere(path: Path, caller: str) -> None:
         return say(f"warning: their logins were not revoked at the issuers. {error}")
     for name, server in setup.config.enabled_servers.items():
         if server.auth and server.auth.type == "user_login":
-            upstream = Upstream(name, setup, StateDirectory(setup.config.state_dir), stateless=True)
+            upstream = Upstream(name, setup, open_state(setup.config), stateless=True)
             assert upstream.credentials
             try:
                 await upstream.credentials.login_of(caller).disconnect()
@@ -93,11 +93,11 @@ async def _connect(own: "Login", port: int, no_browser: bool) -> None:
 @config_option
 def rekey(path: Path) -> None:
     """Encrypt every stored upstream token under the first of `token_keys`, so that the others can be removed."""
-    from gateway.store.state import StateDirectory
+    from gateway.store.state import open_state
     from gateway.upstreams.credentials.vault import Vault
 
     config = load_setup(path, "servers").config
-    with closing(Vault(StateDirectory(config.state_dir), config.token_keys)) as vault:
+    with closing(Vault(open_state(config), config.token_keys)) as vault:
         done, unreadable = vault.rekey()
     say(f"Encrypted {counted(done, 'value')} again.")
     if unreadable:

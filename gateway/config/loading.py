@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import shlex
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pydantic import ValidationError
 
 from gateway.config.document import Document, read_document
 from gateway.config.explain import explain
+from gateway.config.from_environment import overridden
 from gateway.config.problems import Location, Problem, SetupError
 from gateway.config.references import check_references
 from gateway.config.schema import Config
@@ -23,7 +23,7 @@ DEFAULT_PATH = Path("wicket.yaml")
 
 _FOR_CONNECTING = ("command", "args", "env", "url", "headers", "auth", "caller_header", "proxy")
 _EVERY_SECTION = ("servers", "callers", "audit")
-_ENVIRONMENT_OVERRIDES = {"listen": "WICKET_LISTEN", "state_dir": "WICKET_STATE_DIR"}
+_WHERE_STATE_IS = ("state_dir", "audit", "cluster")
 # A key left empty usually means "nothing here yet". For these, the default would allow everything.
 _NEVER_EMPTY = ("allow", "servers")
 
@@ -78,8 +78,7 @@ def parse(content: bytes, path: Path, *, credentials_for: tuple[str, ...]) -> Se
     if isinstance(document.data, dict):
         directory = path.parent.resolve()
         expander = Expander(directory)
-        data = expander.expand(_without_empty_keys(_in_one_form(document), (), problems))
-        data |= {key: os.environ[name] for key, name in _ENVIRONMENT_OVERRIDES.items() if os.environ.get(name)}
+        data = expander.expand(overridden(_without_empty_keys(_in_one_form(document), (), problems)))
         problems += [problem for problem in expander.problems if _is_needed(problem.location, data, credentials_for)]
         problems += check_references(data)
         try:
@@ -113,10 +112,11 @@ def load_essentials(path: Path, credentials_for: tuple[str, ...] = ()) -> tuple[
     except SetupError as error:
         if not path.is_file():
             raise
-        sections = re.findall(rb"^(?:state_dir|audit):.*\n?(?:[ \t].*\n?)*", path.read_bytes(), re.MULTILINE)
+        section = rb"^(?:%b):.*\n?(?:[ \t].*\n?)*" % "|".join(_WHERE_STATE_IS).encode()
+        sections = re.findall(section, path.read_bytes(), re.MULTILINE)
         data = read_document(path.read_bytes()).data
         if isinstance(data, dict):
-            sections = [json.dumps({name: data[name] for name in ("state_dir", "audit") if name in data}).encode()]
+            sections = [json.dumps({name: data[name] for name in _WHERE_STATE_IS if name in data}).encode()]
         return parse(b"".join(sections) or b"{}", path, credentials_for=credentials_for), error
 
 
@@ -163,7 +163,7 @@ def _is_needed(at: Location, data: dict[str, Any], credentials_for: tuple[str, .
         server = data["servers"][at[1]]
         off = str(server.get("enabled")).lower() == "false" or str(server.get("disabled")).lower() == "true"
         return "servers" in credentials_for and not off
-    if at[0] == "oidc":
+    if at[0] in ("oidc", "cluster"):
         return "callers" in credentials_for
     if at[0] == "token_keys":
         return "servers" in credentials_for

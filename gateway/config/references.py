@@ -1,6 +1,7 @@
 """Checks between sections. They read the plain data, so that they are reported together with the schema's errors."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,11 @@ def check_references(data: dict[str, Any]) -> Iterator[Problem]:
             if isinstance(persona_name, str) and persona_name not in personas:
                 message = f"there is no persona {persona_name!r}. {choose_from(persona_name, personas)}"
                 yield Problem(("oidc", index, "personas", value), message)
+
+    for name, server in servers.items() if "cluster" in data else ():
+        if "replica" not in server and re.search(r"\$\{(server|caller)_dir\}", str(server)):
+            step = "Name the one that keeps them in `replica`, or write `replica: any` if they are only a cache."
+            yield Problem(("servers", name), f"each replica would give it different files. {step}")
 
     owners: dict[str, str] = {}
     for name, server in servers.items():

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveInt, field_validator
 
+from gateway.config.cluster import Cluster
 from gateway.config.credentials import TokenKeys
 from gateway.config.expectations import Expectation
 from gateway.config.guards import Approvals, Hook, Webhook
@@ -89,6 +90,8 @@ class Config(Section):
     """The address to serve on."""
     state_dir: LocalPath = written(".wicket")
     """Where the journal, keys and servers' folders are kept."""
+    package_dir: LocalPath | None = None
+    """Where `npm` and `pypi` servers are installed. Default: in the state directory."""
     public_url: HttpUrl | None = None
     """Where hosts and browsers reach the gateway, if not at `listen`, such as `https://mcp.example.com`."""
     tls: Tls | None = None
@@ -110,6 +113,7 @@ class Config(Section):
     audit: Audit = Audit()
     metrics: Metrics = Metrics()
     limits: Limits = Limits()
+    cluster: Cluster | None = None
 
     @field_validator("public_url")
     @classmethod

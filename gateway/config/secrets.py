@@ -62,6 +62,9 @@ def find_secrets(config: Config, filled: Iterable[tuple[str, str]]) -> Secrets:
     named = [pair for pair in filled if pair[1] not in keys]
     named.extend(("url", webhook.url) for webhook in config.webhooks)
     declared = list(config.token_keys)
+    if cluster := config.cluster:
+        named += [("url", cluster.database), ("url", cluster.redis or "")]
+        declared.append(cluster.key or "")
     named.extend(("secret", issuer.client_secret or "") for issuer in config.oidc)
     for server in config.servers.values():
         declared.extend(filter(None, _declared_secrets(server)))

@@ -20,6 +20,7 @@ from gateway.config.units import (
     HttpUrl,
     LocalPath,
     Name,
+    ReplicaName,
     Strings,
 )
 
@@ -28,7 +29,7 @@ _NOT_FOR = {
     "npm": _REMOTE_ONLY,
     "pypi": _REMOTE_ONLY,
     "command": (*_REMOTE_ONLY, "bin", "install_scripts"),
-    "url": ("args", "env", "cwd", "sandbox", "bin", "install_scripts"),
+    "url": ("args", "env", "cwd", "sandbox", "bin", "install_scripts", "replica"),
 }
 
 
@@ -93,6 +94,8 @@ class Server(Throttle, Filter):
     """Who shares a process or session."""
     concurrent_writes: PositiveInt = 1
     """For a stdio server: how many calls that are not reads may run at once."""
+    replica: ReplicaName | None = None
+    """In a cluster: the one replica that runs this program, as it keeps files; or `any`."""
     on_drift: Annotated[Literal["withhold", "accept"], AnyCase] = "withhold"
     """`accept` follows the server live, unreviewed."""
 
@@ -111,6 +114,10 @@ class Server(Throttle, Filter):
     def is_personal(self) -> bool:
         """Whether the server can tell one caller from another."""
         return self.caller_header is not None or (self.auth is not None and self.auth.is_personal)
+
+    @property
+    def held_to(self) -> str | None:
+        return None if self.replica == "any" else self.replica
 
     def settings_for(self, tool: str) -> list[ToolSettings]:
         """Its exact name comes before any glob."""

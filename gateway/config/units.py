@@ -97,6 +97,12 @@ def caller_name(value: str) -> str:
     return value
 
 
+def _replica_name(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}", value):
+        raise ValueError(f"{value!r} is not a usable replica name. Use letters, digits and _ . -")
+    return value
+
+
 def _beside_config(value: Path, info: ValidationInfo) -> Path:
     base: Path = (info.context or {}).get("directory", Path.cwd())
     return (base / os.path.expanduser(value)).resolve()
@@ -118,6 +124,7 @@ Moment = Annotated[datetime, PlainValidator(parse_moment), WithJsonSchema({"type
 HttpUrl = Annotated[str, AfterValidator(http_url)]
 Name = Annotated[str, AfterValidator(_name)]
 CallerName = Annotated[str, AfterValidator(caller_name)]
+ReplicaName = Annotated[str, AfterValidator(_replica_name)]
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 Strings = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Listed = BeforeValidator(_listed)

@@ -10,12 +10,12 @@ from gateway.config.supply import Spec
 from gateway.packages.installation import Installation
 from gateway.packages.installers import PackageError
 from gateway.protocol.text import printable
-from gateway.store.state import StateDirectory
+from gateway.store.state import open_state
 
 
 async def install_servers(setup: Setup, names: Sequence[str]) -> None:
     """One server's failure does not stop the others."""
-    lock, state = read_lock(setup.lock_path), StateDirectory(setup.config.state_dir)
+    lock, state = read_lock(setup.lock_path), open_state(setup.config)
 
     async def install(name: str) -> Problem | None:
         settings, locked = setup.config.servers[name], lock.servers.get(name)

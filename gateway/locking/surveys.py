@@ -18,7 +18,7 @@ from gateway.packages.registries import resolve
 from gateway.protocol.offer import Offer, Tree
 from gateway.protocol.revisions import STATELESS
 from gateway.protocol.text import printable
-from gateway.store.state import StateDirectory
+from gateway.store.state import open_state
 from gateway.upstreams.failures import UpstreamFailure
 from gateway.upstreams.server import Upstream
 from gateway.upstreams.survey import survey
@@ -34,7 +34,7 @@ async def survey_servers(
     setup: Setup, lock: Lock, names: Sequence[str], resolving: Resolving = "changed"
 ) -> dict[str, Offer | SetupError]:
     """One server's failure does not stop the others."""
-    state, portable, turns = StateDirectory(setup.config.state_dir), Portable(setup), asyncio.Semaphore(_AT_ONCE)
+    state, portable, turns = open_state(setup.config), Portable(setup), asyncio.Semaphore(_AT_ONCE)
 
     def failed(*problems: Problem) -> SetupError:
         return SetupError("\n".join(printable(setup.secrets.mask(setup.describe(problem))) for problem in problems))

@@ -1,4 +1,4 @@
-"""A locked tree's place in the state directory."""
+"""A locked tree's place on disk."""
 
 import asyncio
 import hashlib
@@ -28,7 +28,7 @@ class Installation:
         self._client = CLIENTS[spec.registry]
         interpreter = (sys.base_prefix, sys.version_info[:2]) if spec.registry == "pypi" else None
         identity = encode([tree, settings.install_scripts, sys.platform, platform.machine(), interpreter])
-        self.folder = state.root / "packages" / server / hashlib.sha256(identity).hexdigest()[:16]
+        self.folder = state.packages / server / hashlib.sha256(identity).hexdigest()[:16]
 
     async def program(self) -> Path:
         """The server's program, installed first if need be."""
@@ -39,11 +39,14 @@ class Installation:
         except SetupError as error:
             raise PackageError(str(error)) from None
         except OSError as error:
-            raise PackageError(f"{error}. Check the state directory's permissions and the disk") from None
+            raise PackageError(f"{error}. Check the folder's permissions and the disk") from None
 
     async def _install(self) -> None:
         """The folder appears whole or not at all."""
-        home = self._state.folder("packages", self._server)
+        home = self.folder.parent
+        if home.is_relative_to(self._state.root):
+            self._state.folder()
+        home.mkdir(parents=True, exist_ok=True)
         with progress(f"Installing {self._spec} for {self._server}"):
             async with AsyncFileLock(home / "installing", run_in_executor=False):
                 if self.folder.is_dir():

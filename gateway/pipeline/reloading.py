@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.25
 _EARLIER_SECRETS = 200
 _MAX_DEPARTED = 10_000
-_FIXED_AT_START = ("listen", "state_dir", "tls", "audit", "metrics")
+_FIXED_AT_START = ("listen", "state_dir", "package_dir", "tls", "audit", "metrics", "cluster")
 
 Fingerprint = list[tuple[int, int, int] | None]
 

@@ -6,11 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from gateway.config.problems import SetupError
+from gateway.config.schema import Config
 
 
 class StateDirectory:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, packages: Path | None = None) -> None:
         self.root = root
+        self.packages = packages or root / "packages"
 
     def folder(self, *parts: str) -> Path:
         """A folder inside, made if it is missing."""
@@ -58,3 +60,7 @@ def _draft(path: Path, content: bytes, mode: int = 0o600, *, durable: bool) -> P
         draft.unlink(missing_ok=True)
         raise
     return draft
+
+
+def open_state(config: Config) -> StateDirectory:
+    return StateDirectory(config.state_dir, config.package_dir)
