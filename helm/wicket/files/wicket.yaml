@@ -1,0 +1,1 @@
+../../../config/container/wicket.yaml
