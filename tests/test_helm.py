@@ -134,6 +134,17 @@ def test_a_release_becomes_a_cluster_one_replica_first_and_keeps_its_volumes(nam
     assert "would lose them" in namespace.deploy("--reset-values", fails=True)
 
 
+def test_the_gateway_accepts_a_replicas_variables(namespace, tmp_path):
+    namespace.add_secret("shared", database="postgresql://127.0.0.1/wicket", key="too-short")
+    namespace.deploy(values=CLUSTER)
+    pod = LocalPod(namespace, namespace.current_pod(), tmp_path / "pod")
+    pod.mount()
+    check = pod.container | {"args": ["check"]}
+    assert "cluster.key" in pod.run(check).stderr
+    done = pod.run(check, WICKET_CLUSTER_KEY="k" * 32)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize(
     ("values", "complaint"),
     [
