@@ -17,10 +17,10 @@ import msgspec
 
 from benchmarks.rig import BIN, HERE
 from gateway import __version__
-from gateway.audit.chain import FIRST_PREVIOUS, AuditKey, Head, chains_in, file_name, load_key
-from gateway.audit.files import size_of
+from gateway.audit.chain import FIRST_PREVIOUS, AuditKey, Head, file_name, load_key
 from gateway.audit.indexer import Indexer
 from gateway.audit.queries import AuditQueries, Filter
+from gateway.audit.shelf import LocalShelf
 from gateway.audit.times import from_micros, to_micros
 from gateway.config.schema import Audit
 from gateway.store.index import open_index
@@ -182,7 +182,7 @@ def main() -> None:
     calls, seconds = json.loads(filled.read_text()).values()
     index = open_index(state)
     Indexer(index, state).catch_up()
-    written = sum(size_of(path) for paths in chains_in(state).values() for path in paths)
+    written = sum(size or 0 for size in LocalShelf(state).sizes().values())
     stored = sum(path.stat().st_size for path in (state.root / "audit").iterdir())
     print(f"{calls:,} calls in {folder}. The auditor's key is {KEY}\n\n| Measure | Result |\n|---|---:|")
     print(f"| Indexing | {seconds / calls * 1e6:.1f} µs of CPU a call, {calls / seconds:,.0f} calls a second |")

@@ -83,3 +83,19 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} refused {{ $value | printf "%.0f" }} sign-ins in 5 minutes'
           description: The journal's `sign_in_failed` records hold the addresses.
+
+      - alert: WicketDatabaseDown
+        expr: wicket_cluster_database_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} cannot use PostgreSQL'
+          description: Calls go on. Approvals, new blocks, stored upstream tokens and the audit pages wait for it.
+
+      - alert: WicketRedisDown
+        expr: wicket_cluster_redis_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot use Redis'
+          description: Each replica enforces its share of a limit until it can.

@@ -10,12 +10,14 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from gateway.audit.chain import load_key
 from gateway.audit.journal import Journal
+from gateway.audit.recording import recording
 from gateway.background import Background
 from gateway.config.loading import Setup
+from gateway.config.schema import Config
 from gateway.pipeline.in_force import PolicyInForce, locked_policy
 from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.record import Recorder
@@ -24,10 +26,15 @@ from gateway.pipeline.status import status_of
 from gateway.ports import Caller
 from gateway.protocol.revisions import STATELESS
 from gateway.store.presence import Presence
-from gateway.store.state import open_state
+from gateway.store.state import StateDirectory, open_state
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.tracing import tracing_if_wanted
+from gateway.upstreams.holder import Holder, OutOfReach
 from gateway.upstreams.server import Upstream
+
+if TYPE_CHECKING:
+    from gateway.audit.shipping import Shipper
+    from gateway.cluster.replica import Replica
 
 log = logging.getLogger(__name__)
 
@@ -38,27 +45,32 @@ _TICK_SECONDS = 1
 class Gateway:
     pipeline: Pipeline
     reloader: Reloader
+    shipper: "Shipper | None"
     # Each is run once a second.
     chores: list[Callable[[], None]] = field(default_factory=list)
 
 
 @asynccontextmanager
-async def running(in_force: PolicyInForce, serving: str) -> AsyncIterator[Gateway]:
+async def running(
+    in_force: PolicyInForce, serving: str, state: StateDirectory | None = None, replica: "Replica | None" = None
+) -> AsyncIterator[Gateway]:
     """`serving` tells `wicket status` how hosts reach this process."""
     setup = in_force.setup
-    state, audit = open_state(setup.config), setup.config.audit
+    state = state or open_state(setup.config)
     with ExitStack() as stack:
         tracing = stack.enter_context(
             tracing_if_wanted(lambda text: in_force.setup.secrets.mask(text), is_http="://" in serving)
         )
-        journal = Journal(state, load_key(audit, state, create=True), audit.file_size)
-        stack.callback(journal.close)
+        journal, shipper = stack.enter_context(recording(state, setup.config.audit))
         presence = Presence(state)
         stack.callback(presence.close)
 
         def new_upstream(name: str, source: PolicyInForce) -> Upstream:
             locked = source.lock.servers[name]
-            return Upstream(name, source.setup, state, stateless=locked.protocol == STATELESS, tree=locked.tree)
+            holder = _holder_of(name, source.setup.config, replica)
+            return Upstream(
+                name, source.setup, state, stateless=locked.protocol == STATELESS, tree=locked.tree, holder=holder
+            )
 
         upstreams = {name: new_upstream(name, in_force) for name in in_force.policy.catalog.offers}
 
@@ -67,7 +79,7 @@ async def running(in_force: PolicyInForce, serving: str) -> AsyncIterator[Gatewa
 
         pipeline = Pipeline(in_force, upstreams, Recorder(journal, Metrics(status), in_force, tracing), state)
         gateway = Gateway(
-            pipeline, Reloader(pipeline, new_upstream), [pipeline.maintain, lambda: presence.publish(status())]
+            pipeline, Reloader(pipeline, new_upstream), shipper, [pipeline.maintain, lambda: presence.publish(status())]
         )
         presence.publish(status())
         background = Background()
@@ -87,34 +99,42 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
     from gateway.audit.forwarding import Forwarder
     from gateway.audit.queries import AuditQueries
     from gateway.audit.upkeep import Upkeep
+    from gateway.audit.verify import verify
     from gateway.dashboard.review import Review
     from gateway.dashboard.site import build_scrape_site, build_site
     from gateway.hosts.front import Front
-    from gateway.hosts.listener import Listener
+    from gateway.hosts.listener import Listener, tls_context
     from gateway.hosts.sign_in import SignIn
     from gateway.store.index import open_index
 
     config, in_force, stop = setup.config, locked_policy(setup), _stop_on_signal()
-    listeners = [Listener(config.listen, config.tls, "listen")]
+    listeners = [Listener(config.listen, tls_context(config.tls) if config.tls else None, "listen")]
     if config.metrics.listen:
         listeners.append(Listener(config.metrics.listen, None, "metrics.listen"))
     _load_sdk()
     state = open_state(config)
+    replica = _new_replica(config, state) if config.cluster else None
     async with AsyncExitStack() as stack:
         # Around the journal, so that its first and last records are sent too.
         forwarders = [stack.enter_context(closing(Forwarder(state, target))) for target in set(config.audit.forward)]
-        gateway = await stack.enter_async_context(running(in_force, listeners[0].url))
+        gateway = await stack.enter_async_context(running(in_force, listeners[0].url, state, replica))
         pipeline, index = gateway.pipeline, stack.enter_context(closing(open_index(state)))
         upkeep = Upkeep(state, config.audit, pipeline.recorder.journal)
         stack.push_async_callback(asyncio.to_thread, upkeep.close)
-        pipeline.recorder.metrics.is_audit_followed = lambda: (
-            upkeep.is_working and all(item.is_working for item in forwarders)
-        )
+        followers: list[Upkeep | Forwarder | Shipper] = [upkeep, *forwarders, *filter(None, [gateway.shipper])]
+        pipeline.recorder.metrics.is_audit_followed = lambda: all(item.is_working for item in followers)
+        if gateway.shipper:
+            gateway.shipper.may_remove = lambda: all(item.is_working for item in forwarders)
         pipeline.listening_at = listeners[0].url
         await pipeline.decisions.refresh()
         sign_in = SignIn(pipeline)
-        front = Front(pipeline, sign_in, build_site(pipeline, sign_in, Review(index, AuditQueries(index, state))))
+        review = Review(index, AuditQueries(index, state), partial(verify, state, pipeline.recorder.journal.key))
+        front = Front(pipeline, sign_in, build_site(pipeline, sign_in, review, replica))
         gateway.chores.append(front.maintain)
+        if replica:
+            await replica.join(pipeline, front)
+            stack.push_async_callback(replica.leave)
+            gateway.chores.append(replica.maintain)
         listeners[0].start(front, config.limits.drain)
         pipeline.pool.warm_up()
         pipeline.on_reload.append(pipeline.pool.warm_up)
@@ -127,7 +147,10 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
         await stop.wait()
         log.info("Stopping; calls in flight have %g s to finish", config.limits.drain)
         pipeline.begin_stopping()
-        await asyncio.gather(front.end_streams(), *(listener.stop() for listener in listeners))
+        if replica:
+            await asyncio.gather(replica.hand_over(), listeners[0].turn_away())
+        finishing = [replica.finish_calls()] if replica else []
+        await asyncio.gather(front.end_streams(), *finishing, *(listener.stop() for listener in listeners))
 
 
 async def serve_stdio(setup: Setup, caller: Caller, only_server: str | None) -> None:
@@ -138,6 +161,21 @@ async def serve_stdio(setup: Setup, caller: Caller, only_server: str | None) -> 
         _tune_process()
         _reload_on_hangup(gateway.reloader, stop)
         await stdio.serve_stdio(gateway.pipeline, caller, only_server, stop)
+
+
+def _new_replica(config: Config, state: StateDirectory) -> "Replica":
+    # First, as it says what to do if the drivers are not installed.
+    importlib.import_module("gateway.store.postgres")
+    from gateway.cluster.replica import Replica
+
+    return Replica(config, state)
+
+
+def _holder_of(server: str, config: Config, replica: "Replica | None") -> Holder | None:
+    held_to = config.servers[server].held_to
+    if not config.cluster or held_to is None or held_to == config.cluster.replica_name:
+        return None
+    return replica.holder_of(server, held_to, config.limits.reply_size) if replica else OutOfReach(held_to)
 
 
 async def _tick(chores: list[Callable[[], None]]) -> None:

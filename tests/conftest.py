@@ -3,6 +3,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.cluster import Postgres  # noqa: E402
 from tests.support.gateway import Gateway  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -27,3 +28,10 @@ def module_wicket(tmp_path_factory):
     gateway = Gateway(tmp_path_factory.mktemp("gateway"))
     yield gateway
     gateway.close()
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    server = Postgres()
+    yield server
+    server.close()

@@ -134,15 +134,24 @@ def test_a_release_becomes_a_cluster_one_replica_first_and_keeps_its_volumes(nam
     assert "would lose them" in namespace.deploy("--reset-values", fails=True)
 
 
-def test_the_gateway_accepts_a_replicas_variables(namespace, tmp_path):
-    namespace.add_secret("shared", database="postgresql://127.0.0.1/wicket", key="too-short")
-    namespace.deploy(values=CLUSTER)
-    pod = LocalPod(namespace, namespace.current_pod(), tmp_path / "pod")
-    pod.mount()
-    check = pod.container | {"args": ["check"]}
-    assert "cluster.key" in pod.run(check).stderr
-    done = pod.run(check, WICKET_CLUSTER_KEY="k" * 32)
-    assert done.returncode == 0, done.stderr
+def test_a_pod_takes_its_state_into_a_cluster_and_a_second_joins_it(namespace, wicket, postgres, tmp_path):
+    wicket.configure({"p": wicket.puppet()}, callers=ADMIN).lock()
+    namespace.add_secret("shared", database=postgres.new_database(), key="k" * 32)
+
+    def pod(number):
+        return LocalPod(namespace, namespace.current_pod(f"wicket-{number}"), tmp_path / f"pod{number}")
+
+    namespace.deploy(*files_of(wicket))
+    with pod(0) as single, host_of(single) as host:
+        host.text("p__echo")
+    for count in (1, 2):
+        namespace.deploy(*files_of(wicket), values=CLUSTER | {"replicaCount": count})
+    with pod(0) as first, pod(1) as second, host_of(first) as one, host_of(second) as two:
+        one.text("p__remember", value="shared")
+        assert two.text("p__recall") == "shared"
+        eventually(
+            lambda: two.http.get(second.url("http") + "/api/audit?tool=p__echo", headers=two.headers).json()["records"]
+        )
 
 
 @pytest.mark.parametrize(

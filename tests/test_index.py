@@ -22,8 +22,10 @@ from gateway.audit.chain import AuditKey
 from gateway.audit.indexer import Indexer
 from gateway.audit.journal import Journal, fields
 from gateway.audit.queries import AuditQueries, Filter, group_of
+from gateway.audit.shipping import Shipper
 from gateway.audit.times import read_time
 from gateway.audit.verify import verify
+from gateway.config.cluster import Cluster
 from gateway.config.problems import SetupError
 from gateway.store import index
 from gateway.store.database import migrate
@@ -36,8 +38,8 @@ DAY = 86_400
 
 
 class Store:
-    def __init__(self, root):
-        self.state = StateDirectory(root)
+    def __init__(self, root, database=None):
+        self.state = StateDirectory(root, cluster=database and Cluster(database=database))
         self.index = index.open_index(self.state)
         self.queries, self.indexer = AuditQueries(self.index, self.state), Indexer(self.index, self.state)
 
@@ -46,6 +48,8 @@ class Store:
             for name, value in {"CALLERS": 3, "SERVERS": ("a", "b"), "FILE_SIZE": calls * 300}.items():
                 patch.setattr(made_up, name, value)
             made_up.write_journal(self.state, KEY, calls, days)
+        if self.state.cluster:
+            Shipper(self.state).ship()
         return self
 
     def catch_up(self):
@@ -80,9 +84,10 @@ def store(wicket):
     made.index.close()
 
 
-@pytest.fixture(scope="module")
-def filled(tmp_path_factory):
-    made = Store(tmp_path_factory.mktemp("filled")).fill(3000, 40).catch_up().fill(3000, 5 / 1440).catch_up()
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def filled(tmp_path_factory, request):
+    database = request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None
+    made = Store(tmp_path_factory.mktemp("filled"), database).fill(3000, 40).catch_up().fill(3000, 5 / 1440).catch_up()
     yield made.fill(300, 2).catch_up(), made.outcomes()
     made.index.close()
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from datetime import datetime
+from functools import cache
 from typing import Annotated, Any
 
 import msgspec
@@ -53,6 +54,7 @@ class Batch:
         self.file = file
         self.last_entry = last_entry
         self._connection = connection
+        self._placeholder = "?" if connection.dialect.paramstyle == "qmark" else "%s"
         self._numbers = numbers
         self._running: dict[tuple[str | None, int], tuple[int, _Line]] = {}
         self._values: list[Any] = []
@@ -122,7 +124,9 @@ class Batch:
         values = self._values
         for rows in sizes:
             while len(values) >= rows * _COLUMNS:
-                self._connection.exec_driver_sql(_INSERTS[rows], (self.last_entry, *values[: rows * _COLUMNS]))
+                self._connection.exec_driver_sql(
+                    _insert_of(rows, self._placeholder), (self.last_entry, *values[: rows * _COLUMNS])
+                )
                 del values[: rows * _COLUMNS]
                 self.last_entry += rows
 
@@ -152,14 +156,15 @@ def _words(line: _Line, *more: str | None) -> str:
     return searchable("\n".join(filter(None, words)))
 
 
-def _insert_of(rows: int) -> str:
+@cache
+def _insert_of(rows: int, placeholder: str) -> str:
     values = ",".join(f"({row + 1}{',?' * _COLUMNS})" for row in range(rows))
     as_given = ",".join(f"column{number}" for number in range(2, _COLUMNS))
     name, words = f"NULLIF(column{_COLUMNS},'')", f"column{_COLUMNS + 1}"
-    return f"INSERT INTO entries SELECT ?+column1,{as_given},{name},{words} FROM (VALUES {values}) AS given"
+    insert = f"INSERT INTO entries SELECT ?+column1,{as_given},{name},{words} FROM (VALUES {values}) AS given"
+    return insert.replace("?", placeholder)
 
 
-_INSERTS = {rows: _insert_of(rows) for rows in _ROWS_AT_ONCE}
 _FIND_INTENTS = (
     sql.select(entries.c.id, entries.c.call, entries.c.round)
     .select_from(entries)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-from pathlib import Path
 from typing import Final, NamedTuple
 
 import msgspec
@@ -50,7 +49,7 @@ class AuditKey:
 def load_key(settings: Audit, state: StateDirectory, *, create: bool) -> AuditKey:
     if settings.key is not None:
         return AuditKey(settings.key.encode())
-    if not create and not (state.root / KEY_FILE).exists():
+    if not create and not state.holds(KEY_FILE):
         raise SetupError(f"There is no {state.root / KEY_FILE}. Restore it, or set `audit.key` to the journal's key.")
     return AuditKey(state.key(KEY_FILE))
 
@@ -84,9 +83,6 @@ def files_in(state: StateDirectory) -> dict[str, str]:
     return {match[1]: match[2] for name in names if (match := _FILE_NAME.fullmatch(name))}
 
 
-def chains_in(state: StateDirectory) -> dict[str, list[Path]]:
-    """Each chain's files in order, oldest chain first."""
-    chains: dict[str, list[Path]] = {}
-    for name, chain in files_in(state).items():
-        chains.setdefault(chain, []).append(state.root / "audit" / name)
-    return chains
+def process_of(chain: str) -> str:
+    """Begins the id of each of its calls, and in a cluster is its replica's id."""
+    return chain[-8:]

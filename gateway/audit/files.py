@@ -8,7 +8,8 @@ import io
 import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Final, cast
 
@@ -88,13 +89,14 @@ def compress(path: Path) -> Iterator[None]:
         draft.unlink(missing_ok=True)
 
 
-class _Blocks(io.RawIOBase):
-    def __init__(self, file: IO[bytes], size: int, block: int) -> None:
-        self._file = file
+class InPieces(io.RawIOBase):
+    """A file of which `piece_at` gives the stretch that holds a position, with where that starts."""
+
+    def __init__(self, size: int, piece_at: Callable[[int], tuple[int, bytes]]) -> None:
         self._size = size
-        self._block = max(block, 1)
-        self._position = 0
-        self._loaded = -1, b""
+        self._piece_at = piece_at
+        self._position = self._start = 0
+        self._piece = b""
 
     def readable(self) -> bool:
         return True
@@ -109,19 +111,30 @@ class _Blocks(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self._position >= self._size:
             return 0
-        number, within = divmod(self._position, self._block)
-        if self._loaded[0] != number:
-            self._file.seek(_HEADER.size + 8 * number)
-            start, end = struct.unpack("<2Q", self._file.read(16))
-            if not start < end < start + 2 * self._block:
-                raise OSError("its table of blocks is damaged")
-            self._file.seek(start)
-            self._loaded = number, zlib.decompress(self._file.read(end - start), _GZIP)
-        piece = self._loaded[1][within : within + len(buffer)]
-        buffer[: len(piece)] = piece
-        self._position += len(piece)
-        return len(piece)
+        if not 0 <= self._position - self._start < len(self._piece):
+            self._start, self._piece = self._piece_at(self._position)
+        within = self._position - self._start
+        part = self._piece[within : within + len(buffer)]
+        buffer[: len(part)] = part
+        self._position += len(part)
+        return len(part)
+
+
+class _Blocks(InPieces):
+    def __init__(self, file: IO[bytes], size: int, block: int) -> None:
+        super().__init__(size, partial(_block_at, file, max(block, 1)))
+        self._file = file
 
     def close(self) -> None:
         self._file.close()
         super().close()
+
+
+def _block_at(file: IO[bytes], block: int, position: int) -> tuple[int, bytes]:
+    number = position // block
+    file.seek(_HEADER.size + 8 * number)
+    start, end = struct.unpack("<2Q", file.read(16))
+    if not start < end < start + 2 * block:
+        raise OSError("its table of blocks is damaged")
+    file.seek(start)
+    return number * block, zlib.decompress(file.read(end - start), _GZIP)

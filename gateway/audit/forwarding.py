@@ -5,13 +5,12 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 import msgspec
 from filelock import FileLock, Timeout
 
-from gateway.audit.chain import files_in
-from gateway.audit.files import UNREADABLE, open_file, size_of, whole_lines
+from gateway.audit.files import UNREADABLE, whole_lines
+from gateway.audit.shelf import LocalShelf
 from gateway.store.state import StateDirectory, replace_file
 
 log = logging.getLogger(__name__)
@@ -28,7 +27,7 @@ class Forwarder:
     """Every process's records, each at least once. One gateway forwards at a time, from where the last left off."""
 
     def __init__(self, state: StateDirectory, target: str) -> None:
-        self._state = state
+        self._shelf = LocalShelf(state)
         self._target = target
         self._send = _sink(target)
         self._path = state.folder("forwarded") / f"{target}.json"
@@ -82,7 +81,7 @@ class Forwarder:
     def _unsent(self, name: str, position: int) -> Iterator[bytes]:
         """A damaged file must not hold up those after it."""
         try:
-            with open_file(self._state.root / "audit" / name) as file:
+            with self._shelf.open(name) as file:
                 yield from whole_lines(file, position)
         except UNREADABLE as error:
             if name not in self._damaged:
@@ -90,11 +89,7 @@ class Forwarder:
             self._damaged.add(name)
 
     def _sizes(self) -> dict[str, int]:
-        sizes = dict.fromkeys(files_in(self._state), 0)
-        for name in sizes:
-            with suppress(*UNREADABLE):
-                sizes[name] = size_of(self._state.root / "audit" / name)
-        return sizes
+        return {name: size or 0 for name, size in self._shelf.sizes().items()}
 
     def _load(self) -> dict[str, int]:
         """If the positions are lost, repeating records is better than skipping them."""

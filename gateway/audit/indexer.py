@@ -8,9 +8,10 @@ from typing import Any
 import sqlalchemy as sql
 
 from gateway.audit.batch import Batch
-from gateway.audit.chain import Head, files_in
-from gateway.audit.files import UNREADABLE, open_file, size_of, whole_lines
+from gateway.audit.chain import Head
+from gateway.audit.files import UNREADABLE, whole_lines
 from gateway.audit.kinds import KindNumbers
+from gateway.audit.shelf import Shelf, shelf_of
 from gateway.audit.tallies import Progress, tally_new_entries
 from gateway.store.database import Database
 from gateway.store.index import entries, files, kinds, marks, progress, tallies
@@ -25,7 +26,7 @@ _NEW_FILE = {"position": 0, "records": 0, "seq": 0, "earliest": 0, "latest": 0, 
 class Indexer:
     def __init__(self, index: Database, state: StateDirectory) -> None:
         self._index = index
-        self._state = state
+        self._shelf = shelf_of(state)
         self._numbers = KindNumbers()
         self._known_numbering: Any = None
         # The size of each file when it was last read to its end. A torn last line is then not read again.
@@ -40,7 +41,7 @@ class Indexer:
 
     def pending(self) -> list[tuple[str, str, int]]:
         """The name, chain and size of each file that has more to read."""
-        done, behind = self._index.read(lambda connection: (Progress.read(connection), unread(connection, self._state)))
+        done, behind = self._index.read(lambda connection: (Progress.read(connection), unread(connection, self._shelf)))
         if done != self._left_at:
             self._read_at_size.clear()
         self._left_at = done
@@ -72,15 +73,14 @@ class Indexer:
         if self._numbering(connection) != self._known_numbering:
             # The file may have been deleted, and its kinds numbered afresh.
             self._numbers.forget()
-        path = self._state.root / "audit" / name
         row = connection.execute(sql.select(files).where(files.c.name == name)).first()
         if row is None:
-            if name not in files_in(self._state):
+            if name not in self._shelf.files():
                 return False
             row = connection.execute(files.insert().returning(files), {"name": name, "chain": chain, **_NEW_FILE}).one()
         batch = Batch(connection, self._numbers, row._asdict(), done.last_entry)
         try:
-            with open_file(path) as file:
+            with self._shelf.open(name) as file:
                 for chunk in islice(whole_lines(file, row.position), _CHUNKS_AT_ONCE):
                     batch.add(chunk)
                 # After a power cut the index must not know of records that the journal lost.
@@ -100,29 +100,22 @@ class Indexer:
 
     def _numbering(self, connection: sql.Connection) -> Any:
         last = sql.select(kinds.c.id, kinds.c.digest).order_by(kinds.c.id.desc()).limit(1)
-        return self._index.path.stat().st_ino, connection.execute(last).first()
+        return self._index.generation, connection.execute(last).first()
 
 
-def unread(connection: sql.Connection, state: StateDirectory) -> list[tuple[str, str, int, int]]:
+def unread(connection: sql.Connection, shelf: Shelf) -> list[tuple[str, str, int, int]]:
     """The name, chain, size and indexed position of each file that is longer than the index knows."""
     # As one value, so that thousands of files do not each cost a wait for the GIL.
     pair = files.c.name + " " + sql.cast(files.c.position, sql.Text)
     words = (connection.scalar(sql.select(sql.func.aggregate_strings(pair, " "))) or "").split()
     positions = dict(zip(words[::2], map(int, words[1::2]), strict=True))
     closed = connection.scalar(sql.select(sql.func.aggregate_strings(files.c.name, " ")).where(files.c.is_closed))
-    # A rotation that fails goes on writing after its closing record, so only compression makes a file final.
-    finished = set((closed or "").split()) - {path.name for path in state.root.glob("audit/*.jsonl")}
-    behind = []
-    for name, chain in files_in(state).items():
-        if name not in finished:
-            position = positions.get(name, 0)
-            try:
-                size = size_of(state.root / "audit" / name)
-            except UNREADABLE:
-                # Reading it records why.
-                size = position + 1
-            if size > position:
-                behind.append((name, chain, size, position))
+    chains, behind = shelf.files(), []
+    for name, size in shelf.sizes((closed or "").split()).items():
+        position = positions.get(name, 0)
+        # Reading one that cannot be read records why.
+        if name in chains and (size is None or size > position):
+            behind.append((name, chains[name], size or position + 1, position))
     return behind
 
 

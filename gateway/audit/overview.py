@@ -33,7 +33,7 @@ _MIN_BUCKETS = 20
 _MAX_BUCKETS = 100
 _TOP = 10
 _OF_ENTRIES = counts_of_entries()
-_OF_TALLIES = [sql.func.sum(tallies.c[name]) for name in COUNTS]
+_OF_TALLIES = [sql.cast(sql.func.sum(tallies.c[name]), sql.BigInteger) for name in COUNTS]
 
 Sums = dict[tuple[Any, ...], list[int]]
 

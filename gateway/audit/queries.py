@@ -11,11 +11,11 @@ import msgspec
 import sqlalchemy as sql
 
 from gateway.audit import overview
-from gateway.audit.chain import files_in
-from gateway.audit.files import UNREADABLE, open_file
+from gateway.audit.files import UNREADABLE
 from gateway.audit.filters import END_OF_TIME, Condition, Filter, of_kinds, unindexed
 from gateway.audit.groups import GROUPS, group_of
 from gateway.audit.indexer import unread
+from gateway.audit.shelf import shelf_of
 from gateway.audit.tallies import Progress
 from gateway.audit.times import to_micros
 from gateway.config.problems import SetupError
@@ -56,7 +56,7 @@ class Page(msgspec.Struct):
 class AuditQueries:
     def __init__(self, index: Database, state: StateDirectory) -> None:
         self._index = index
-        self._state = state
+        self._shelf = shelf_of(state)
         # Files in which a record was not where it had been indexed.
         self._damaged: set[str] = set()
 
@@ -138,13 +138,14 @@ class AuditQueries:
         """What the index has noticed. It checks the order of records; only `verify` checks their hashes."""
 
         def read(connection: sql.Connection) -> dict[str, Any]:
-            present, behind = files_in(self._state), unread(connection, self._state)
+            present, behind = self._shelf.files(), unread(connection, self._shelf)
             problems = []
             last_of: dict[str, Any] = {}
             rows = connection.execute(sql.select(files).order_by(files.c.name)).all()
+            sizes = self._shelf.sizes([row.name for row in rows if row.is_closed])
             for row in rows:
                 earlier = last_of.get(row.chain)
-                if problem := _problem_of(row, earlier, self._state) if row.name in present else "the file is missing":
+                if problem := _problem_of(row, earlier, sizes) if row.name in present else "the file is missing":
                     problems.append(f"{row.name}: {problem}")
                 elif row.name in self._damaged:
                     problems.append(f"{row.name}: some of its records can no longer be read")
@@ -167,7 +168,7 @@ class AuditQueries:
         """Leaves out what is no longer where it was indexed; `chains` and `verify` are what report it."""
         found: dict[int, Record] = {}
         for name, in_file in groupby(sorted(rows, key=lambda row: row[2:4]), key=lambda row: row[2]):
-            with suppress(*UNREADABLE), open_file(self._state.root / "audit" / name) as file:
+            with suppress(*UNREADABLE), self._shelf.open(name) as file:
                 for _, number, _, position, call in in_file:
                     file.seek(position)
                     with suppress(msgspec.DecodeError, UnicodeDecodeError, KeyError):
@@ -230,14 +231,13 @@ def _between(start: _Place, end: int, *, is_backwards: bool) -> tuple[Condition,
     return moment.between(start[0], end) & (is_later | (number > start[1])), [moment, number]
 
 
-def _problem_of(file: Any, earlier: Any, state: StateDirectory) -> str | None:
+def _problem_of(file: Any, earlier: Any, sizes: dict[str, int | None]) -> str | None:
     if file.problem:
         return str(file.problem)
     if earlier and earlier.is_closed and file.seq - file.records > earlier.seq:
         return "records are missing before it"
-    with suppress(FileNotFoundError):
-        if (state.root / "audit" / file.name).stat().st_size < file.position:
-            return "the file is shorter than it was"
+    if (size := sizes.get(file.name)) is not None and size < file.position:
+        return "the file is shorter than it was"
     return None
 
 

@@ -118,11 +118,11 @@ def _add(connection: sql.Connection, which: Condition, sign: int, minutes_from: 
 
 @cache
 def _spread() -> sql.TextClause:
-    """Compiled once, as SQLAlchemy does not keep what it makes of an upsert."""
+    """Compiled once, as SQLAlchemy does not keep what it makes of an upsert. PostgreSQL reads the same text."""
     staged = tallies.alias("staged")
 
     def given(name: str) -> sql.ColumnElement[int]:
-        return sql.literal_column(f":{name}", sql.BigInteger)
+        return sql.literal_column(f"CAST(:{name} AS BIGINT)", sql.BigInteger)
 
     start = (staged.c.start - staged.c.start.op("%")(given("width"))).label("period")
     wider = sql.case({facet: kinds.c[column] for facet, column in enumerate(FACETS)}, value=given("facet"))

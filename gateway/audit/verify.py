@@ -2,13 +2,13 @@
 
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import msgspec
 
-from gateway.audit.chain import EXPIRED, FIRST_PREVIOUS, FORMAT, AuditKey, Head, chains_in
-from gateway.audit.files import UNREADABLE, open_file
+from gateway.audit.chain import EXPIRED, FIRST_PREVIOUS, FORMAT, AuditKey, Head
+from gateway.audit.files import UNREADABLE
 from gateway.audit.indexer import marks_in
+from gateway.audit.shelf import Shelf, shelf_of
 from gateway.config.problems import SetupError
 from gateway.store.index import open_index
 from gateway.store.state import StateDirectory
@@ -45,20 +45,23 @@ def verify(state: StateDirectory, key: AuditKey) -> Report:
     report = Report()
     marks = _marks(state, report)
     # Marks and heads are read first: a running gateway's journal can then only be ahead of them.
-    heads = {path.stem: path.read_bytes() for path in (state.root / "heads").glob("*.json")}
-    chains = chains_in(state)
+    shelf, chains = shelf_of(state), dict[str, list[str]]()
+    heads = shelf.heads()
+    for name, chain in shelf.files().items():
+        chains.setdefault(chain, []).append(name)
+    if chains.keys() - heads.keys():
+        # A gateway may have started meanwhile.
+        heads = shelf.heads() | heads
     for chain in sorted(heads.keys() | chains.keys() | marks.keys()):
         report.chains += 1
-        expired = state.root / "heads" / f"{chain}.expired"
-        _ChainCheck(chain, key, report, marks.get(chain), expired).run(chains.get(chain, []), heads.get(chain))
-    known = {path for paths in chains.values() for path in paths}
-    for stray in sorted(set((state.root / "audit").glob("*.jsonl")) - known):
-        report.fail(f"{stray.name}: this is not a journal file's name; it was renamed or put here")
+        _ChainCheck(shelf, chain, key, report, marks.get(chain)).run(chains.get(chain, []), heads.get(chain))
+    for stray in shelf.strays():
+        report.fail(f"{stray}: this is not a journal file's name; it was renamed or put here")
     return report
 
 
 def _marks(state: StateDirectory, report: Report) -> dict[str, Head]:
-    if not (state.root / "index.db").exists():
+    if not state.holds("index.db"):
         return {}
     try:
         with closing(open_index(state)) as index:
@@ -69,9 +72,9 @@ def _marks(state: StateDirectory, report: Report) -> dict[str, Head]:
 
 
 class _ChainCheck:
-    def __init__(self, chain: str, key: AuditKey, report: Report, mark: Head | None, expired: Path) -> None:
+    def __init__(self, shelf: Shelf, chain: str, key: AuditKey, report: Report, mark: Head | None) -> None:
         self._mark = mark
-        self._expired_path = expired
+        self._shelf = shelf
         self._expired = 0
         self._chain = chain
         self._key = key
@@ -82,32 +85,32 @@ class _ChainCheck:
         self._previous: bytes | None = FIRST_PREVIOUS
         self._closed = False
 
-    def run(self, paths: list[Path], head_line: bytes | None) -> None:
+    def run(self, names: list[str], head_line: bytes | None) -> None:
         fail = self._report.fail
         self._head = head = Head.from_line(head_line, self._chain, self._key) if head_line else None
         self._skip_expired()
-        for path in paths:
+        for name in names:
             try:
-                if not self._check_file(path, is_last=path == paths[-1]):
+                if not self._check_file(name, is_last=name == names[-1]):
                     return
             except UNREADABLE as error:
                 # Retention may have removed it since the folder was listed.
                 if not self._skip_expired():
-                    fail(f"{path.name}: it cannot be read past record {self._seq}: {error}")
+                    fail(f"{name}: it cannot be read past record {self._seq}: {error}")
         if head is None:
             fail(f"{self._chain}: its head in heads/ is {'altered' if head_line else 'missing'}")
         if (end := max(head.seq if head else 0, self._mark.seq if self._mark else 0)) > self._highest:
             fail(f"{self._chain}: {_span(self._highest + 1, end)} missing from the end")
-        elif paths and not self._closed:
-            self._report.notes.append(f"{paths[-1].name}: not closed; its gateway is running, or was killed")
+        elif names and not self._closed:
+            self._report.notes.append(f"{names[-1]}: not closed; its gateway is running, or was killed")
 
     def _skip_expired(self) -> bool:
         """Goes on from the last record that retention removed. False if that is no further."""
-        if not self._expired_path.exists():
+        if (line := self._shelf.expiry_of(self._chain)) is None:
             return False
-        last = Head.from_line(self._expired_path.read_bytes(), self._chain, self._key, EXPIRED)
+        last = Head.from_line(line, self._chain, self._key, EXPIRED)
         if last is None:
-            self._report.fail(f"{self._chain}: {self._expired_path.name} in heads/ is altered")
+            self._report.fail(f"{self._chain}: {self._chain}.expired in heads/ is altered")
         if last is None or last.seq <= self._seq:
             return False
         self._report.notes.append(f"{self._chain}: {_span(self._seq + 1, last.seq)} past `audit.retention`")
@@ -115,11 +118,11 @@ class _ChainCheck:
         self._previous = last.last.encode()
         return True
 
-    def _check_file(self, path: Path, *, is_last: bool) -> bool:
+    def _check_file(self, name: str, *, is_last: bool) -> bool:
         """False if the rest of the chain cannot be judged."""
-        with open_file(path) as file:
+        with self._shelf.open(name) as file:
             for number, line in enumerate(file, 1):
-                where = f"{path.name}:{number}"
+                where = f"{name}:{number}"
                 if is_last and not line.endswith(b"\n"):
                     self._report.notes.append(f"{where}: torn last line, from a write that was cut short; ignored")
                     break

@@ -172,7 +172,7 @@ def verify(path: Path, as_json: bool) -> None:
 
     config = load_setup(path, "audit").config
     state = open_state(config)
-    if not any((state.root / name).exists() for name in ("audit", "heads", "index.db")):
+    if not any(state.holds(name) for name in ("audit", "heads", "index.db")):
         raise SetupError(f"There is no journal in {state.root}. Check `state_dir`, or run the gateway first.")
     report = chains.verify(state, load_key(config.audit, state, create=False))
     if as_json:

@@ -35,8 +35,7 @@ def with_controls(path: Path, act: Callable[["Controls", str], Awaitable[T]], *,
     """`act` is also given the name of whoever is acting."""
     from contextlib import ExitStack, closing
 
-    from gateway.audit.chain import load_key
-    from gateway.audit.journal import Journal
+    from gateway.audit.recording import recording
     from gateway.catalog.entries import Catalog
     from gateway.catalog.lock import read_lock
     from gateway.config.loading import load_essentials
@@ -63,8 +62,7 @@ def with_controls(path: Path, act: Callable[["Controls", str], Awaitable[T]], *,
             journal = None
             try:
                 if is_audited:
-                    journal = Journal(state, load_key(config.audit, state, create=True), config.audit.file_size)
-                    stack.callback(journal.close)
+                    journal, _ = stack.enter_context(recording(state, config.audit))
             except SetupError as error:
                 say(f"warning: {error}")
             database = stack.enter_context(closing(open_control(state)))

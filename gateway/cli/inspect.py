@@ -69,16 +69,19 @@ def status(path: Path, as_json: bool) -> None:
     """Show each running gateway and its servers. Exits 1 if none runs."""
     from gateway.config.loading import load_essentials
     from gateway.store.presence import running
-    from gateway.store.state import StateDirectory
+    from gateway.store.state import open_state
 
-    state_dir = load_essentials(path)[0].config.state_dir
-    gateways = running(StateDirectory(state_dir))
+    state = open_state(load_essentials(path)[0].config)
+    gateways = running(state)
     if as_json:
         print_json(gateways)
     elif not gateways:
-        say(f"No gateway is running on {state_dir}. Start one with `wicket serve`.")
+        say(
+            f"No gateway is running on {'the cluster' if state.cluster else state.root}. Start one with `wicket serve`."
+        )
     for gateway in () if as_json else gateways:
-        click.echo("{serving} (pid {pid}): sessions {sessions}, in flight {in_flight}".format_map(gateway))
+        title = "replica {name} at {address}" if "address" in gateway else "{serving} (pid {pid})"
+        click.echo((title + ": sessions {sessions}, in flight {in_flight}").format_map(gateway))
         if gateway["audit_error"]:
             click.echo(f"Calls are refused, as the audit journal cannot be written: {gateway['audit_error']}")
         for line in (gateway["config_error"] or "").splitlines():

@@ -6,7 +6,7 @@ import sys
 import click
 
 from gateway import __version__
-from gateway.cli import audit, configure, controls, inspect, lock, login, moving_in, policy, serve
+from gateway.cli import audit, configure, controls, inspect, lock, login, migrate, moving_in, policy, serve
 from gateway.config.problems import SetupError
 
 
@@ -19,7 +19,7 @@ def wicket() -> None:
     """
 
 
-for module in (serve, configure, moving_in, lock, login, inspect, audit, controls, policy):
+for module in (serve, configure, moving_in, lock, login, inspect, audit, controls, policy, migrate):
     for command in module.COMMANDS:
         wicket.add_command(command)
 

@@ -1,5 +1,6 @@
 """`cluster:`."""
 
+import socket
 from typing import Annotated
 
 from pydantic import Field, field_validator
@@ -16,7 +17,7 @@ class Cluster(Section):
     redis: str | None = Field(default=None, repr=False)
     """Makes limits exact across replicas. As `redis://host:6379/0`, or `rediss://` for TLS."""
     key: Annotated[str, Field(min_length=32)] | None = Field(default=None, repr=False)
-    """The same on every replica. It encrypts the keys kept in the database. Default: one made in the state directory."""
+    """The same on every replica; encrypts the keys in the database. Default: one made in the state directory."""
     name: ReplicaName | None = None
     """This replica's name, which a restart keeps. Default: the machine's."""
     listen: Address | None = None
@@ -25,6 +26,10 @@ class Cluster(Section):
     """The name or IP address at which the others reach it. Default: the one it listens on, or else the machine's."""
     keep_shipped: Duration = written("24h")
     """How long a replica keeps its own copy of a journal file that the database has."""
+
+    @property
+    def replica_name(self) -> str:
+        return self.name or socket.gethostname()
 
     @field_validator("database")
     @classmethod

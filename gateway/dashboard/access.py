@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from starlette.requests import Request
 from starlette.responses import Response
 
+from gateway.audit.chain import process_of
 from gateway.config.people import Role
 from gateway.hosts.http import HttpRefusal
 from gateway.hosts.sign_in import SignIn
@@ -55,6 +56,10 @@ class Access:
             raise HttpRefusal(403, f"This needs the {roles[0]} role. An operator can add it to the caller's `roles`.")
         return caller
 
+    def new_cookie(self) -> str:
+        """It names this process, so that another replica knows where to pass its requests."""
+        return f"{process_of(self._pipeline.recorder.journal.chain)}.{secrets.token_urlsafe(32)}"
+
     def visit_of(self, request: Request) -> Visit | None:
         """A revoked key or a changed role takes effect here too."""
         visit = self._visits.get(request.cookies.get(COOKIE, ""))
@@ -69,7 +74,7 @@ class Access:
         own = [token for token, visit in self._visits.items() if visit.caller.name == caller.name]
         if len(own) >= _MAX_FOR_A_CALLER or len(self._visits) >= _MAX_VISITS:
             del self._visits[own[0] if own else next(iter(self._visits))]
-        self._visits[token := secrets.token_urlsafe(32)] = Visit(
+        self._visits[token := self.new_cookie()] = Visit(
             caller, time.time() + _LIFETIME_BY_PROVIDER if by_provider else min(caller.expires, time.time() + _LIFETIME)
         )
         self._pipeline.recorder.journal.event("dashboard_sign_in", caller=caller.name, address=address_of(request))

@@ -3,7 +3,7 @@
 import difflib
 from collections import Counter
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -11,12 +11,15 @@ from gateway.catalog.drift import compare
 from gateway.catalog.entries import Entry
 from gateway.config.problems import NotFound
 from gateway.pipeline.pipeline import Pipeline
-from gateway.pipeline.status import status_of
+from gateway.pipeline.status import servers_of, status_of
 from gateway.policy.decision import Policy
 from gateway.ports import Caller, Host
 from gateway.protocol.offer import Offer
 from gateway.protocol.rawjson import encode_canonically, value_of
 from gateway.protocol.revisions import STATELESS
+
+if TYPE_CHECKING:
+    from gateway.cluster.replica import Replica
 
 Data = dict[str, Any]
 
@@ -33,36 +36,42 @@ _WHY_NOT = {
 
 
 class Inventory:
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, replica: "Replica | None") -> None:
         self._pipeline = pipeline
+        self._replica = replica
+        if replica:
+            replica.answers["server"] = self._seen_here
 
     @property
     def _policy(self) -> Policy:
         return self._pipeline.in_force.policy
 
-    def servers(self) -> list[Data]:
-        settings = self._policy.config.servers
-        return [
-            {**server, "owner": settings[server["name"]].owner, "kind": settings[server["name"]].source}
-            for server in status_of(self._pipeline)["servers"]
-        ]
+    async def replicas(self) -> list[Data]:
+        """Each one's status, this one's first."""
+        return [status_of(self._pipeline), *(await self._replica.statuses() if self._replica else ())]
 
-    def server(self, name: str) -> Data:
-        found = next((server for server in self.servers() if server["name"] == name), None)
+    async def servers(self) -> list[Data]:
+        settings = self._policy.config.servers
+        return [{**server, "kind": settings[server["name"]].source} for server in servers_of(await self.replicas())]
+
+    async def server(self, name: str) -> Data:
+        found = next((server for server in await self.servers() if server["name"] == name), None)
         if found is None:
             raise NotFound(f"There is no server {name[:100]!r}.")
-        in_force, live = self._pipeline.in_force, self._pipeline.watch.drift.last_offers.get(name)
-        said = {"lines": [in_force.setup.secrets.mask(line) for line in self._pipeline.pool.upstreams[name].stderr]}
-        in_force.sanitiser.clean(said)
+        seen = self._seen_here(name)
+        for replica, there in (await self._replica.ask_others("server", name=name) if self._replica else {}).items():
+            seen["stderr"] += [f"{replica}: {line}" for line in there["stderr"]]
+            seen["diffs"] = seen["diffs"] or there["diffs"]
         tools = [self._about(entry) for entry in self._tools(name)]
-        diffs = _diffs(in_force.lock.servers[name], live) if live and found["drift"] else []
-        return {
-            **found,
-            "stderr": value_of(said["lines"]),
-            "diffs": diffs,
-            "listed": tools,
-            "lock": in_force.setup.command("lock"),
-        }
+        return {**found, **seen, "listed": tools, "lock": self._pipeline.in_force.setup.command("lock")}
+
+    def _seen_here(self, name: str) -> Data:
+        pipeline, in_force, drift = self._pipeline, self._pipeline.in_force, self._pipeline.watch.drift
+        upstream, live = pipeline.pool.upstreams.get(name), drift.last_offers.get(name)
+        said = {"lines": [in_force.setup.secrets.mask(line) for line in (upstream.stderr if upstream else ())]}
+        in_force.sanitiser.clean(said)
+        diffs = _diffs(in_force.lock.servers[name], live) if upstream and live and drift.drift_of(name) else []
+        return {"stderr": value_of(said["lines"]), "diffs": diffs}
 
     def tool(self, name: str) -> Data:
         entry = self._policy.find(None, "tools", name)

@@ -1,6 +1,9 @@
 """What a reviewer asks of the record, answered as plain data for both the pages and the API."""
 
-from collections.abc import Iterator
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 import msgspec
@@ -8,6 +11,7 @@ import msgspec
 from gateway.audit.export import as_csv, as_json_lines
 from gateway.audit.queries import AuditQueries, Filter
 from gateway.audit.times import from_micros, read_time, to_micros
+from gateway.audit.verify import Report
 from gateway.config.problems import NotFound
 from gateway.ports import Caller
 from gateway.store.database import Database, StoreUnavailable
@@ -50,7 +54,9 @@ class Question(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Review:
-    def __init__(self, index: Database, queries: AuditQueries) -> None:
+    def __init__(self, index: Database, queries: AuditQueries, verify: Callable[[], Report]) -> None:
+        self._verify = verify
+        self._verifying: Future[Report] | None = None
         self._index = index
         self._queries = queries
 
@@ -82,6 +88,14 @@ class Review:
 
     async def chains(self) -> Record:
         return await self._index.off_loop(self._queries.chains)
+
+    async def verify(self) -> Record:
+        """It reads every record, so those who ask meanwhile share the answer, and it never holds up a shutdown."""
+        if self._verifying is None or self._verifying.done():
+            self._verifying = Future()
+            threading.Thread(target=_settle, args=(self._verifying, self._verify), daemon=True).start()
+        report = await asyncio.shield(asyncio.wrap_future(self._verifying))
+        return {"ok": not report.problems, **vars(report)}
 
     async def own_refusals(self, caller: Caller) -> list[Record]:
         """Only what the caller was told at the time, so that a hidden tool still looks like one that does not exist."""
@@ -123,3 +137,10 @@ def _in_chunks(lines: Iterator[bytes]) -> Iterator[bytes]:
             yield bytes(chunk)
             chunk.clear()
     yield bytes(chunk)
+
+
+def _settle(future: Future[Report], work: Callable[[], Report]) -> None:
+    try:
+        future.set_result(work())
+    except Exception as error:
+        future.set_exception(error)

@@ -53,6 +53,8 @@ class ReviewApi:
             audited("audit/tail", "Records since a cursor", lambda _, q: review.newer(q, q.after), Tail),
             audited("audit/export", "Records as JSON Lines or CSV, oldest first", self.export, Export),
             audited("audit/chains", "The state of the hash chains", lambda *_: review.chains()),
+            audited("audit/verify", "Checks every hash, of every replica", lambda *_: review.verify()),
+            audited("replicas", "The status of each replica", lambda *_: inventory.replicas()),
             audited("calls/{name}", "One call, by its id, and its neighbours", lambda _, q: review.call(q.name), Named),
             audited("servers", "Each server's health", lambda *_: inventory.servers()),
             audited(

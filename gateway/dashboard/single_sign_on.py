@@ -3,7 +3,6 @@
 It obtains the same access token that a host would, so that a person is one caller in both.
 """
 
-import secrets
 import time
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -67,7 +66,7 @@ class SingleSignOn:
             )
         except (ProviderUnavailable, oauth.OAuthError, ValueError) as error:
             return self._failed(503, str(error), target)
-        self._pending[ticket := secrets.token_urlsafe(24)] = _Pending(label, authorization, target)
+        self._pending[ticket := self._access.new_cookie()] = _Pending(label, authorization, target)
         if len(self._pending) > _MAX_PENDING:
             self._pending.popitem(last=False)
         response = RedirectResponse(authorization.url, 303)

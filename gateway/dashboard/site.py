@@ -1,5 +1,7 @@
 """Every route that is not MCP."""
 
+from typing import TYPE_CHECKING
+
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
@@ -23,11 +25,15 @@ from gateway.hosts.sign_in import SignIn
 from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.status import status_of
 
+if TYPE_CHECKING:
+    from gateway.cluster.replica import Replica
+
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def build_site(pipeline: Pipeline, sign_in: SignIn, review: Review) -> Starlette:
-    access, reading, acting = Access(pipeline, sign_in), ReviewApi(review, Inventory(pipeline)), ControlApi(pipeline)
+def build_site(pipeline: Pipeline, sign_in: SignIn, review: Review, replica: "Replica | None") -> Starlette:
+    access, acting = Access(pipeline, sign_in), ControlApi(pipeline)
+    reading = ReviewApi(review, Inventory(pipeline, replica))
     views = Views(pipeline, reading, acting)
     pages, single_sign_on = Pages(access, views.surroundings), SingleSignOn(pipeline, access)
     operations: list[Operation] = [

@@ -51,6 +51,7 @@ class Views:
             pages.page("/access", "access", ("auditor",), self.access),
             pages.page("/approvals", "approvals", ("auditor", "approver"), self.approvals),
             pages.page("/me", "me", (), lambda visit, _: self._reading.me(visit.caller)),
+            pages.form("/verify", ("auditor",), self.verify),
             pages.form("/block", ("approver",), self.block),
             pages.form("/unblock", ("approver",), self.unblock),
             pages.form("/decide", ("approver",), self.decide),
@@ -68,7 +69,7 @@ class Views:
         pipeline = self._pipeline
         return {
             **await self._activity(_as(Question, query)),
-            "servers": self._inventory.servers(),
+            "servers": await self._inventory.servers(),
             "blocks": len(await self._acting.controls.blocks()) if pipeline.decisions.blocked else 0,
             "troubles": [
                 pipeline.recorder.journal.failure
@@ -104,11 +105,15 @@ class Views:
         return response
 
     async def servers(self, *_: object) -> Values:
-        return {"servers": self._inventory.servers(), "blocks": await self._acting.controls.blocks()}
+        return {
+            "servers": await self._inventory.servers(),
+            "replicas": await self._inventory.replicas(),
+            "blocks": await self._acting.controls.blocks(),
+        }
 
     async def server(self, _: Visit, query: Query) -> Values:
         name = query["name"]
-        return {"server": self._inventory.server(name), **await self._focused(query, server=name)}
+        return {"server": await self._inventory.server(name), **await self._focused(query, server=name)}
 
     async def tool(self, _: Visit, query: Query) -> Values:
         name = query["name"]
@@ -129,6 +134,12 @@ class Views:
             "requests": await self._acting.approvals(visit.caller, Which(all=True)),
             "grants": await self._acting.controls.grants(),
         }
+
+    async def verify(self, *_: object) -> str:
+        report = await self._review.verify()
+        if report["problems"]:
+            raise SetupError(f"The journal is broken. {'. '.join(report['problems'][:5])}.")
+        return "The journal is intact: {records:,} records, in {chains:,} chains.".format_map(report)
 
     async def block(self, visit: Visit, form: Query) -> str:
         return "The {kind} {name} is blocked.".format_map(await self._acting.block(visit.caller, _as(Target, form)))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 from gateway.hosts.admission import Admission, preflight_headers
 from gateway.hosts.dispatch import Dispatcher
@@ -21,6 +22,14 @@ Endpoint = Callable[[HttpRequest, Caller, str | None], Awaitable[None]]
 _PROBES = ("/healthz", "/readyz")
 
 
+class Router(Protocol):
+    """Each is true if another replica has served the request."""
+
+    async def pass_message(self, request: HttpRequest, caller: Caller, only_server: str | None) -> bool: ...
+
+    async def pass_page(self, request: HttpRequest) -> bool: ...
+
+
 class Front:
     def __init__(self, pipeline: Pipeline, sign_in: SignIn, site: Application) -> None:
         dispatcher, waiting = Dispatcher(pipeline), Waiting()
@@ -29,6 +38,8 @@ class Front:
         self._site = site
         self._admission = Admission(pipeline.in_force.setup.config)
         self._streamable = StreamableEndpoint(dispatcher, waiting)
+        self.sessions = self._streamable.sessions
+        self.router: Router | None = None
         self._sse = SseEndpoint(dispatcher, waiting)
         pipeline.on_reload.append(self._reloaded)
         self._endpoints: dict[str, Endpoint] = {"mcp": self._streamable.serve, "sse": self._sse.serve}
@@ -41,7 +52,8 @@ class Front:
             if scope["path"] not in _PROBES:
                 self._admission.check(request)
             if endpoint is None:
-                await self._site(scope, receive, send)
+                if not (self.router and await self.router.pass_page(request)):
+                    await self._site(scope, receive, send)
             elif scope["method"] == "OPTIONS":
                 await request.respond(204, headers=preflight_headers(request))
             else:
@@ -49,7 +61,8 @@ class Front:
                 caller = self._sign_in.known(authorization) or await self._identify(authorization, request.address)
                 if server:
                     self._require_server(caller, server)
-                await endpoint(request, caller, server or None)
+                if not (self.router and await self.router.pass_message(request, caller, server or None)):
+                    await endpoint(request, caller, server or None)
         except HttpRefusal as refusal:
             await request.refuse(refusal)
         except MalformedMessage as error:
@@ -59,7 +72,7 @@ class Front:
 
     def maintain(self) -> None:
         self._sign_in.maintain()
-        self._streamable.sessions.expire()
+        self.sessions.expire()
         self._pipeline.in_force.directory.tokens.maintain()
         now = time.time()
         self._end_streams_of(lambda caller: caller.expires <= now)
@@ -67,7 +80,7 @@ class Front:
 
     async def end_streams(self) -> None:
         """Streams that only listen would otherwise hold up a shutdown."""
-        for session in self._streamable.sessions.by_id.values():
+        for session in self.sessions.by_id.values():
             session.end_streams()
         await self._sse.drain()
 
@@ -77,7 +90,7 @@ class Front:
 
     def _end_streams_of(self, is_out: Callable[[Caller], bool]) -> None:
         """A session itself stays, for its host to carry on with a new credential."""
-        for session in self._streamable.sessions.by_id.values():
+        for session in self.sessions.by_id.values():
             if session.streams and is_out(session.host.caller):
                 session.end_streams()
         for duplex, stream in self._sse.open.values():

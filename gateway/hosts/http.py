@@ -28,7 +28,7 @@ class Hangup(Exception):
 
 
 class HttpRequest:
-    __slots__ = ("headers", "receive", "reply_headers", "scope", "send")
+    __slots__ = ("_body", "headers", "receive", "reply_headers", "scope", "send")
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
@@ -36,6 +36,12 @@ class HttpRequest:
         self.send = send
         self.headers: Headers = dict(scope["headers"])
         self.reply_headers: HeaderLines = ()
+        self._body: bytes | None = None
+
+    @property
+    def is_passed(self) -> bool:
+        """Whether it came through another replica."""
+        return "is_passed" in self.scope
 
     @property
     def address(self) -> str:
@@ -47,6 +53,8 @@ class HttpRequest:
         return b"text/event-stream" in accepted or b"/*" in accepted
 
     async def body(self, limit: int) -> bytes:
+        if self._body is not None:
+            return self._body
         if int(self.headers.get(b"content-length", 0)) > limit:
             raise HttpRefusal(413, too_large(limit))
         chunks, size = [], 0
@@ -59,7 +67,8 @@ class HttpRequest:
             if size > limit:
                 raise HttpRefusal(413, too_large(limit))
             if not event["more_body"]:
-                return b"".join(chunks)
+                self._body = b"".join(chunks)
+                return self._body
 
     async def respond(self, status: int, body: bytes = b"", headers: Iterable[tuple[bytes, bytes]] = ()) -> None:
         lines = [(b"content-length", b"%d" % len(body)), *self.reply_headers, *headers]

@@ -5,6 +5,7 @@ import contextlib
 import socket
 import ssl
 from collections.abc import Iterator
+from functools import partial
 from typing import cast
 
 import uvicorn
@@ -21,6 +22,7 @@ _MAX_HEAD = 128 * 1024
 # Longer than the 60 s for which load balancers keep a connection, so that they close it first.
 _KEEP_ALIVE_SECONDS = 75
 _BACKLOG = 4096
+_TURNING_AWAY_SECONDS = 1.5
 
 
 class _BoundedProtocol(HttpToolsProtocol):
@@ -70,9 +72,9 @@ class _Server(uvicorn.Server):
 
 
 class Listener:
-    def __init__(self, address: HostPort, tls: Tls | None, setting: str) -> None:
+    def __init__(self, address: HostPort, tls: ssl.SSLContext | None, setting: str) -> None:
         """Binds at once, so that a port in use is reported before anything starts."""
-        self._context = tls and _tls_context(tls)
+        self._context = tls
         try:
             family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
             self._socket = socket.create_server(address, family=family, backlog=_BACKLOG)
@@ -81,7 +83,8 @@ class Listener:
             raise SetupError(
                 f"Cannot listen on {address}: {cause}. Stop what uses it, or change `{setting}`."
             ) from None
-        self.url = f"{'https' if tls else 'http'}://{HostPort(address.host, self._socket.getsockname()[1])}"
+        self.port: int = self._socket.getsockname()[1]
+        self.url = f"{'https' if tls else 'http'}://{HostPort(address.host, self.port)}"
         self._server: _Server
         self._serving: asyncio.Task[None]
 
@@ -107,6 +110,24 @@ class Listener:
         self._server = _Server(config)
         self._serving = asyncio.create_task(self._server.serve([self._socket]))
 
+    async def turn_away(self) -> None:
+        """Closing a connection just as a load balancer reuses it would fail that request, so each is told first."""
+        server, state, loop = self._server, self._server.server_state, asyncio.get_running_loop()
+        for headers in (server.config.encoded_headers, state.default_headers):
+            headers.append((b"connection", b"close"))
+        waiting = []
+        with contextlib.suppress(OSError):
+            # Closing the socket would reset those that the system has already accepted.
+            while server.started:
+                waiting.append(self._socket.accept()[0])
+        for listening in server.servers if server.started else ():
+            listening.close()
+        for connection in waiting:
+            with contextlib.suppress(OSError):
+                protocol = partial(_BoundedProtocol, server.config, state, {})
+                await loop.connect_accepted_socket(protocol, connection, ssl=self._context)
+        await asyncio.sleep(_TURNING_AWAY_SECONDS)
+
     async def stop(self) -> None:
         """Takes no new connection, and gives requests in flight their time."""
         self._server.should_exit = True
@@ -115,7 +136,7 @@ class Listener:
             await asyncio.wait(cancelled, timeout=1)
 
 
-def _tls_context(tls: Tls) -> ssl.SSLContext:
+def tls_context(tls: Tls) -> ssl.SSLContext:
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(tls.cert, tls.key, password="")

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import secrets
 from typing import Any
 
 from gateway.hosts.outlet import Outlet
@@ -11,7 +12,8 @@ from gateway.protocol.errors import INTERNAL_ERROR, RpcError
 from gateway.protocol.from_host import Answer
 from gateway.protocol.rawjson import Object
 
-_question_ids = itertools.count(1)
+# A session can have questions open on two replicas, while one of them stops.
+_question_ids = itertools.count(secrets.randbelow(2**30))
 
 
 class Peer:

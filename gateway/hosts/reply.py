@@ -21,22 +21,22 @@ _KEEP_ALIVE_SECONDS = 10
 
 
 class Reply(Outlet):
-    __slots__ = ("_has_started", "_is_stream", "_request", "_watching", "on_hangup", "was_quiet")
+    __slots__ = ("_has_started", "_request", "_watching", "is_stream", "on_hangup", "was_quiet")
 
     def __init__(self, request: HttpRequest, peer: Peer | None = None) -> None:
         super().__init__(peer)
         self.on_hangup: Callable[[], Any] | None = None
         self.was_quiet = False
         self._request = request
-        self._is_stream = self._has_started = False
+        self.is_stream = self._has_started = False
         self._watching: asyncio.Task[None] | None = None
 
     def frame(self, message: bytes) -> bytes:
         return as_event(message)
 
     def put_framed(self, data: bytes) -> None:
-        if self._is_stream or self._request.accepts_events:
-            self._is_stream, self.was_quiet = True, False
+        if self.is_stream or self._request.accepts_events:
+            self.is_stream, self.was_quiet = True, False
             super().put_framed(data)
 
     async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class Reply(Outlet):
 
     def finish(self, response: bytes | None, status: int = 200) -> Awaitable[None]:
         """With no response, an empty stream or 202 ends the request."""
-        if self._is_stream:
+        if self.is_stream:
             return self._end_stream(response)
         self.is_gone = True
         return self._request.respond(status if response else 202, response or b"")

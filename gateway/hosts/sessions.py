@@ -2,12 +2,13 @@
 
 import time
 from collections import OrderedDict
+from typing import Protocol
 
 from gateway.hosts.http import HttpRefusal
 from gateway.hosts.peer import Peer
 from gateway.hosts.reply import Reply
 from gateway.pipeline.pipeline import Pipeline
-from gateway.ports import Host
+from gateway.ports import Caller, Host
 from gateway.protocol import messages
 from gateway.protocol.rawjson import Object
 
@@ -18,13 +19,15 @@ _MAX_HELD_SIZE = 1024
 
 
 class Session(Peer):
-    __slots__ = ("_held", "id", "last_used", "streams")
+    __slots__ = ("_held", "good_until", "id", "last_used", "streams")
     host: Host
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self.id = host.session or ""
         self.last_used = time.monotonic()
+        # Until when another replica would take it over, in Unix seconds.
+        self.good_until = 0.0
         self.streams: list[Reply] = []
         self._held: list[bytes] = []
 
@@ -61,8 +64,22 @@ class Session(Peer):
             stream.stop_watching()
 
 
+class Keeper(Protocol):
+    """What lets a session outlive its replica."""
+
+    def id_for(self, session: Session) -> str:
+        """The session's own id, a dot, and whatever else its host is to bring back."""
+
+    def changed(self, session: Session) -> None: ...
+
+    def ended(self, session: Session) -> None: ...
+
+    async def adopt(self, given: str, caller: Caller, only_server: str | None) -> Session | None: ...
+
+
 class Sessions:
     def __init__(self, pipeline: Pipeline) -> None:
+        self.keeper: Keeper | None = None
         self._pipeline = pipeline
         # Least recently used first.
         self.by_id: OrderedDict[str, Session] = OrderedDict()
@@ -88,6 +105,16 @@ class Sessions:
         return session
 
     def end(self, session: Session) -> None:
+        if self.keeper:
+            self.keeper.ended(session)
+        self._remove(session)
+
+    def give_up(self, caller: str) -> None:
+        """Their sessions go on at another replica."""
+        for session in list(self._by_caller.get(caller, OrderedDict()).values()):
+            self._remove(session)
+
+    def _remove(self, session: Session) -> None:
         caller = session.host.caller.name
         del self.by_id[session.id], self._by_caller[caller][session.id]
         if not self._by_caller[caller]:

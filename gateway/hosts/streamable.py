@@ -23,6 +23,7 @@ _STATELESS_STATUS: dict[int | None, int] = {
     errors.HEADER_MISMATCH: 400,
     errors.MISSING_CAPABILITY: 400,
 }
+_SETTINGS = ("logging/setLevel", "resources/subscribe", "resources/unsubscribe")
 _ALLOW = ((b"allow", b"GET, POST, DELETE"),)
 
 Answering = Coroutine[Any, Any, tuple[bytes | None, int | None]]
@@ -42,11 +43,14 @@ class StreamableEndpoint:
         if method not in ("GET", "DELETE") or b"mcp-session-id" not in request.headers:
             problem = "Send MCP messages here by POST. A host that speaks only the older HTTP+SSE connects to /sse."
             raise HttpRefusal(405, problem, _ALLOW)
-        session = self._session_of(request, caller, only_server)
-        if method == "GET":
-            return self._listen(request, session)
+        return self._get_or_delete(request, caller, only_server)
+
+    async def _get_or_delete(self, request: HttpRequest, caller: Caller, only_server: str | None) -> None:
+        session = self._session_of(request, caller, only_server) or await self._adopt(request, caller, only_server)
+        if request.scope["method"] == "GET":
+            return await self._listen(request, session)
         self.sessions.end(session)
-        return request.respond(200)
+        return await request.respond(200)
 
     async def _post(self, request: HttpRequest, caller: Caller, only_server: str | None) -> None:
         message = from_host.parse(await request.body(self._dispatcher.pipeline.limits.request_size))
@@ -69,7 +73,7 @@ class StreamableEndpoint:
             host, reply = stateless_host(message, caller, only_server, request.headers), Reply(request)
             return await self._attend(reply, self._dispatcher.answer(host, message, reply), None, message.id)
 
-        session = self._session_of(request, caller, only_server)
+        session = self._session_of(request, caller, only_server) or await self._adopt(request, caller, only_server)
         reply = Reply(request, session)
         if isinstance(message, list):
             request_id, answering = None, self._answer_batch(session, message, reply)
@@ -78,7 +82,10 @@ class StreamableEndpoint:
         else:
             self._dispatcher.absorb(session, message)
             return await request.respond(202)
-        return await self._attend(reply, answering, session, request_id)
+        await self._attend(reply, answering, session, request_id)
+        if self.sessions.keeper and (isinstance(message, list) or message.method in _SETTINGS):
+            self.sessions.keeper.changed(session)
+        return None
 
     async def _attend(
         self, reply: Reply, answering: Answering, session: Session | None, request_id: str | int | None
@@ -114,7 +121,8 @@ class StreamableEndpoint:
     ) -> None:
         session = self.sessions.open(session_host(message, caller, only_server, secrets.token_urlsafe(24)))
         welcome = self._dispatcher.welcome(session.host, message)
-        await request.respond(200, welcome, ((b"mcp-session-id", session.id.encode()),))
+        given = self.sessions.keeper.id_for(session) if self.sessions.keeper else session.id
+        await request.respond(200, welcome, ((b"mcp-session-id", given.encode()),))
 
     async def _listen(self, request: HttpRequest, session: Session) -> None:
         if not request.accepts_events:
@@ -131,12 +139,16 @@ class StreamableEndpoint:
             session.detach(stream)
         await stream.finish(None)
 
-    def _session_of(self, request: HttpRequest, caller: Caller, only_server: str | None) -> Session:
+    def _session_of(self, request: HttpRequest, caller: Caller, only_server: str | None) -> Session | None:
         session_id = request.headers.get(b"mcp-session-id")
         if session_id is None:
             raise HttpRefusal(400, "The Mcp-Session-Id header is missing. Send `initialize` first.")
-        session = self.sessions.find(session_id.decode("latin-1"), caller.name, only_server)
-        if session is None:
-            raise HttpRefusal(404, "Session not found. Send `initialize` again.")
-        session.host.caller = caller
+        if session := self.sessions.find(session_id.partition(b".")[0].decode("latin-1"), caller.name, only_server):
+            session.host.caller = caller
         return session
+
+    async def _adopt(self, request: HttpRequest, caller: Caller, only_server: str | None) -> Session:
+        keeper, given = self.sessions.keeper, request.headers[b"mcp-session-id"].decode("latin-1")
+        if session := keeper and await keeper.adopt(given, caller, only_server):
+            return session
+        raise HttpRefusal(404, "Session not found. Send `initialize` again.")

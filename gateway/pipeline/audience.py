@@ -1,6 +1,6 @@
 """Hosts that are listening, and which of them hears each thing that a server announces."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, KeysView
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -39,6 +39,10 @@ class Audience:
         self._seals = seals
         self._by_caller: dict[str, set[Listener]] = {}
         self._by_topic: dict[tuple[Slot, Topic], set[tuple[Listener, str]]] = {}
+
+    @property
+    def callers(self) -> KeysView[str]:
+        return self._by_caller.keys()
 
     def join(self, listener: Listener) -> None:
         self._by_caller.setdefault(listener.host.caller.name, set()).add(listener)

@@ -44,7 +44,7 @@ class DecisionsWatch:
 
     async def refresh(self) -> None:
         """If the database cannot be read, the blocks last seen stay."""
-        if "database" not in vars(self) and not (self.state.root / "control.db").exists():
+        if "database" not in vars(self) and not self.state.holds("control.db"):
             self.is_loaded = True
             return
         from gateway.store.approvals import settled_among

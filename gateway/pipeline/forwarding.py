@@ -17,11 +17,15 @@ from gateway.pipeline.seals import Seals
 from gateway.pipeline.started_tasks import StartedTask, StartedTasks
 from gateway.pipeline.task_ids import expose_related_task, expose_task_id
 from gateway.pipeline.way_back import WayBack
-from gateway.protocol.rawjson import Object, members, value_of
+from gateway.protocol.rawjson import Object, elements, members, value_of
 from gateway.upstreams.pool import Pool, key_for
 
 # How long a task keeps its server's process from being stopped as idle, if it names no shorter time.
 _MAX_TASK_HOLD = 3600
+_STATE_LOST = (
+    "\n[Note from the gateway: a replica stopped before this call, so {} was started afresh. Whatever earlier calls "
+    "left in its memory is gone, and none of them was repeated.]"
+)
 
 
 class Forwarder:
@@ -69,6 +73,8 @@ class Forwarder:
             return self._rounds.input_required(context, result)
         if "taskId" in result or "task" in result:
             self._expose_new_task(context, relay, result)
+        if self._pool.lost_state and "content" in result:
+            self._tell_of_loss(host.caller.name, server, result)
         return self.expose(context, server, result)
 
     async def exchange(self, context: Context, server: str, params: Object, entry: Entry | None = None) -> Object:
@@ -90,6 +96,14 @@ class Forwarder:
         if "_meta" in result:
             expose_related_task(self._seals, context.host, server, result)
         return result
+
+    def _tell_of_loss(self, caller: str, server: str, result: Object) -> None:
+        if server in (lost := self._pool.lost_state.get(caller, set())):
+            lost.remove(server)
+            if not lost:
+                del self._pool.lost_state[caller]
+            note = {"type": "text", "text": _STATE_LOST.format(server)}
+            result["content"] = [*elements(result["content"]), note]
 
     def _attach(self, context: Context, relay: Relay) -> WayBack:
         relay.call = way_back = WayBack(context, relay, self._seals)

@@ -68,7 +68,7 @@ class Guards:
         self, context: Context, server: str, params: Object, entry: Entry | None, decision: Decision | None
     ) -> Object:
         limits = list(limits_on(context.policy.config, context.host.caller.name, context.record.persona, server, entry))
-        if denial := self.throttles.enter(limits, is_charged=context.is_charged):
+        if denial := await self.throttles.enter(limits, is_charged=context.is_charged):
             raise _refused(context, denial, "rate_limited")
         held = list(limits)
 
@@ -78,7 +78,7 @@ class Guards:
             held.clear()
             if answer := await waiting:
                 self._decide_again(context, params)
-                if denial := self.throttles.enter(limits, is_charged=False):
+                if denial := await self.throttles.enter(limits, is_charged=False):
                     raise _refused(context, denial, "rate_limited")
                 held.extend(limits)
             return answer

@@ -24,6 +24,7 @@ class PolicyInForce:
         self.sanitiser = Sanitiser(config.sanitise, setup.secrets)
         self.hooks = Hooks(setup)
         self.has_limits_or_hooks = bool(config.hooks) or has_limits(config)
+        self.follows_servers = any(server.on_drift == "accept" for server in config.servers.values())
         self.portable = Portable(setup)
         # As in the lock, except for servers that are followed live.
         self.offers = dict(lock.servers)

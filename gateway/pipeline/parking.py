@@ -40,6 +40,9 @@ class Parking:
         self._parked: dict[str, _Parked] = {}
         self._by_caller: Counter[str] = Counter()
 
+    def __len__(self) -> int:
+        return len(self._parked)
+
     async def begin(
         self, context: Context, way_back: WayBack, work: Coroutine[Any, Any, Object | Unanswered]
     ) -> Object | Unanswered:

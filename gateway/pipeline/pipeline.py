@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from gateway.audit.chain import process_of
 from gateway.audit.journal import JournalUnavailable
 from gateway.config.schema import Limits
 from gateway.pipeline import named, tasks
@@ -61,12 +62,13 @@ class Pipeline:
         self.config_error: str | None = None
         # Called after a reload, before anything is sent under the new policy.
         self.on_reload: list[Callable[[], None]] = []
+        self.cluster_status: Callable[[], dict[str, Any] | None] = lambda: None
         self.in_flight: Counter[str] = Counter()
         self._running: dict[CallRecord, asyncio.Task[Any] | None] = {}
         self._interrupted: dict[CallRecord, Refusal] = {}
 
         journal, known, seals = recorder.journal, KnownUris(), Seals(state)
-        rounds = Rounds(seals)
+        self.seals, rounds = seals, Rounds(seals, process_of(journal.chain))
         self.events = events = Events(in_force, journal)
         self.decisions = decisions = DecisionsWatch(state, self._blocks_changed)
         self.audience = audience = Audience(in_force, seals, lambda caller: ("caller", caller) in decisions.blocked)
@@ -76,6 +78,7 @@ class Pipeline:
         pool.public_url = lambda: self.public_url
         self._forwarder = forwarder = Forwarder(pool, journal, seals, rounds, known)
         self._guards = guards = Guards(in_force, forwarder, rounds, decisions, Approving(decisions, events))
+        self.throttles = guards.throttles
         self._lists = ResourceLists(pool, known, partial(audience.list_changed, "resources"))
         resources, following = (
             Resources(forwarder, guards, self._lists, known),
@@ -103,6 +106,10 @@ class Pipeline:
     def public_url(self) -> str | None:
         """The start of a link to this gateway's pages. None if it serves no HTTP."""
         return self.listening_at and (self.in_force.setup.config.public_origin or self.listening_at)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running or self._forwarder.parking)
 
     async def serve(self, host: Host, request: Request, channel: Channel) -> Object:
         """The result, or an `RpcError`."""
@@ -206,6 +213,11 @@ class Pipeline:
         self.audience.leave(self.subscriptions.sessions.pop(host.session or ""))
         self.pool.end_session(host.session or "")
 
+    def state_lost(self, caller: str, server: str) -> None:
+        """The caller is told with their next result from that server."""
+        self.pool.lost_state.setdefault(caller, set()).add(server)
+        self.recorder.journal.event("upstream_state_lost", caller=caller, server=server)
+
     def roots_changed(self, host: Host) -> None:
         for slot in self.pool.open_to(host):
             if slot.connection and slot.key.session and slot.upstream.settings.roots == "host":
@@ -213,7 +225,7 @@ class Pipeline:
 
     def maintain(self) -> None:
         self.pool.maintain()
-        self._guards.throttles.maintain()
+        self.throttles.maintain()
         self.in_flight = +self.in_flight
 
     async def close(self) -> None:

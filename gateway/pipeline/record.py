@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import asdict
 
+from gateway.audit.chain import process_of
 from gateway.audit.journal import Journal
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.policy.decision import Decision
@@ -83,7 +84,7 @@ class Recorder:
         self.metrics = metrics
         self.tracing = tracing
         self.in_force = in_force
-        self._prefix = journal.chain[-8:]
+        self._prefix = process_of(journal.chain)
         self._numbers = itertools.count(1)
 
     def next_id(self) -> str:

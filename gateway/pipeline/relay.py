@@ -166,6 +166,11 @@ class Relay:
         """The server may have changed meanwhile, and the wait is not taken from its time to answer."""
         await self.take_turn()
         self.deadline.stop()
+        while self.upstream.holder and slot.connection is None:
+            # The replica that gave this turn may be gone, and its successor knows nothing of it.
+            self.give_turn()
+            await self._wait_for(slot)
+            await self.take_turn()
         self._admit(
             slot.connection if slot.connection and not slot.connection.refreshed else await self._wait_for(slot)
         )

@@ -5,7 +5,7 @@ from collections import OrderedDict
 
 from gateway.pipeline.context import Context
 from gateway.pipeline.conversation import Unanswered
-from gateway.pipeline.refusal import Refusal
+from gateway.pipeline.refusal import OUTCOME_UNKNOWN, Refusal
 from gateway.pipeline.seals import RoundState, Seals
 from gateway.protocol.rawjson import Object, dig, members
 
@@ -13,7 +13,8 @@ _MAX_REMEMBERED = 50_000
 
 
 class Rounds:
-    def __init__(self, seals: Seals) -> None:
+    def __init__(self, seals: Seals, process: str) -> None:
+        self._process = process
         self._seals = seals
         self._issued: OrderedDict[tuple[str, int], None] = OrderedDict()
 
@@ -31,6 +32,9 @@ class Rounds:
             return
         context.state = state = self._seals.unseal(token, _binding(context))
         context.record.fields.call, context.record.fields.round = state.call, state.round
+        if state.parked and state.owner != self._process:
+            problem = "The gateway process that held this call has stopped, and the call with it."
+            raise Refusal("unknown", f"{problem} {OUTCOME_UNKNOWN}")
         # A round that is sent a second time counts as a new call.
         context.is_charged = self._issued.pop((state.call, state.round), True) is True
         if state.is_link_refusal and any(dig(given, key, "action") != "accept" for key in state.asked):
@@ -43,6 +47,7 @@ class Rounds:
             time.time() + context.policy.config.limits.answer,
             fields.call,
             fields.round + 1,
+            self._process,
             unanswered.asked,
             unanswered.upstream_state,
             unanswered.parked,

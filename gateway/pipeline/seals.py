@@ -33,6 +33,8 @@ class RoundState(msgspec.Struct, array_like=True):
     expires: float
     call: str
     round: int
+    # The process that issued it.
+    owner: str
     # The method of each question, by its key.
     asked: dict[str, str]
     # Exactly one of these says how the call goes on.
@@ -50,15 +52,19 @@ class Seals:
         return self._codec.seal(msgspec.json.encode(state))
 
     def unseal(self, token: str, bound_to: list[str | None]) -> RoundState:
+        state = self.peek(token)
+        if state is None or state.bound_to != bound_to or state.expires < time.time():
+            raise invalid_state()
+        return state
+
+    def peek(self, token: str) -> RoundState | None:
+        """Whoever presents it, and however late."""
         from mcp.server.request_state import InvalidRequestState
 
         try:
-            state = msgspec.json.decode(self._codec.unseal(token), type=RoundState)
+            return msgspec.json.decode(self._codec.unseal(token), type=RoundState)
         except (InvalidRequestState, msgspec.DecodeError):
-            raise invalid_state() from None
-        if state.bound_to != bound_to or state.expires < time.time():
-            raise invalid_state()
-        return state
+            return None
 
     def task_id(self, caller: str, server: str, upstream_id: str) -> str:
         """The same each time, and good after a restart, as the task itself may be."""

@@ -15,6 +15,7 @@ def status_of(pipeline: Pipeline) -> dict[str, Any]:
         "audit_error": pipeline.recorder.journal.failure,
         "sessions": len(pipeline.subscriptions.sessions),
         "in_flight": pipeline.in_flight.total(),
+        **({"cluster": cluster} if (cluster := pipeline.cluster_status()) else {}),
         "servers": [
             {
                 "name": name,
@@ -37,3 +38,16 @@ def status_of(pipeline: Pipeline) -> dict[str, Any]:
             for name, upstream in pool.upstreams.items()
         ],
     }
+
+
+def servers_of(statuses: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The first replica's servers, each in the worst state that any replica finds it in."""
+    servers = {server["name"]: dict(server) for server in statuses[0]["servers"]}
+    for seen in (server for status in statuses[1:] for server in status["servers"]):
+        if merged := servers.get(seen["name"]):
+            merged["state"] = min(merged["state"], seen["state"], key=("blocked", "down", "up", "idle").index)
+            merged["cause"] = merged["cause"] or seen["cause"]
+            merged["drift"] = sorted({*merged["drift"], *seen["drift"]})
+            for count in ("connections", "restarts"):
+                merged[count] += seen[count]
+    return list(servers.values())

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gateway.pipeline.context import Context
@@ -15,6 +16,7 @@ from gateway.protocol.eras import question_for
 from gateway.protocol.errors import INTERNAL_ERROR, MISSING_CAPABILITY, RpcError
 from gateway.protocol.rawjson import Object, text_of, value_of
 from gateway.protocol.revisions import LOG_LEVELS
+from gateway.upstreams.failures import UpstreamFailure
 
 SETTING_FOR = {ELICIT: "elicitation", SAMPLE: "sampling", LIST_ROOTS: "roots"}
 
@@ -89,7 +91,8 @@ class WayBack:
             try:
                 # A refusal sets the server going again just as an answer does.
                 if not self._asking:
-                    await self.relay.take_turn()
+                    with suppress(UpstreamFailure):
+                        await self.relay.take_turn()
             finally:
                 self.resume()
         return answer

@@ -1,8 +1,9 @@
-"""The tables of `control.db`: what people have decided, which nothing can rebuild. Times are Unix seconds."""
+"""The tables of what people have decided, which nothing can rebuild. Times are Unix seconds."""
 
 from sqlalchemy import Column, Double, Index, MetaData, Table, Text
 
 from gateway.store.database import Database, Schema
+from gateway.store.sqlite import Sqlite
 from gateway.store.state import StateDirectory
 
 SCHEMA = Schema("control", MetaData(), "0001")
@@ -53,4 +54,8 @@ tokens = Table(
 
 
 def open_control(state: StateDirectory) -> Database:
-    return Database(state.folder() / "control.db", SCHEMA)
+    if state.cluster is None:
+        return Sqlite(state.folder() / "control.db", SCHEMA)
+    from gateway.store.postgres import Postgres
+
+    return Postgres(state, SCHEMA)

@@ -1,21 +1,19 @@
-"""A SQL database that is brought up to date when it is opened."""
+"""A SQL database that is brought up to date when it is first used."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sql
-from filelock import FileLock
 
 from gateway.config.problems import SetupError
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_BUSY_SECONDS = 15
 
 
 class StoreUnavailable(SetupError):
@@ -37,27 +35,23 @@ class Schema:
         )
 
 
-class Database:
-    def __init__(self, path: Path, schema: Schema, *, durable: bool = True, threads: int = 1) -> None:
-        self.path = path
+class Database(ABC):
+    # Changes when the database is replaced by an empty one.
+    generation: int | None = None
+
+    def __init__(self, engine: sql.Engine, schema: Schema, threads: int) -> None:
+        self._engine = engine
         self._schema = schema
         self._is_current = False
         self._threads = ThreadPoolExecutor(threads, schema.name)
-        # Parameters can be arguments or tokens, so errors must not quote them.
-        url, options = sql.URL.create("sqlite", database=str(path)), {"timeout": _BUSY_SECONDS, "isolation_level": None}
-        self._engine = sql.create_engine(url, connect_args=options, hide_parameters=True)
-
-        @sql.event.listens_for(self._engine, "connect")
-        def configure(connection: Any, _: object) -> None:
-            connection.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
-            connection.execute("PRAGMA secure_delete=ON" if durable else "PRAGMA cache_size=-8000")
 
     def read(self, work: Callable[Concatenate[sql.Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._transact("BEGIN", lambda connection: work(connection, *args, **kwargs))
+        """`work` sees the database as it was at one moment."""
+        return self._transact(lambda connection: work(connection, *args, **kwargs), is_write=False)
 
     def write(self, work: Callable[Concatenate[sql.Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """One writer runs at a time, across processes, so `work` may read and then write."""
-        return self._transact("BEGIN IMMEDIATE", lambda connection: work(connection, *args, **kwargs))
+        return self._transact(lambda connection: work(connection, *args, **kwargs), is_write=True)
 
     async def read_off_loop(
         self, work: Callable[Concatenate[sql.Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -72,43 +66,45 @@ class Database:
     async def off_loop(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
-    def close(self) -> None:
-        self._threads.shutdown()
-        self._engine.dispose()
+    @abstractmethod
+    def close(self) -> None: ...
 
-    def _transact(self, begin: str, work: Callable[[sql.Connection], T]) -> T:
+    @abstractmethod
+    def _begin(self, connection: sql.Connection, *, is_write: bool) -> None: ...
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Calls `_bring_up_to_date`, while no other process does."""
+
+    @abstractmethod
+    def _unavailable(self, cause: object) -> StoreUnavailable: ...
+
+    def _transact(self, work: Callable[[sql.Connection], T], *, is_write: bool) -> T:
         try:
             if not self._is_current:
-                self._bring_up_to_date()
+                self._prepare()
+                self._is_current = True
             with self._engine.begin() as connection:
-                connection.exec_driver_sql(begin)
+                self._begin(connection, is_write=is_write)
                 return work(connection)
-        except (sql.exc.DBAPIError, OSError) as error:
-            cause = getattr(error, "orig", error)
-            raise StoreUnavailable(f"Cannot use {self.path}: {cause}. Check the disk and the file.") from None
+        except (sql.exc.DBAPIError, sql.exc.TimeoutError, OSError) as error:
+            raise self._unavailable(getattr(error, "orig", error)) from None
 
-    def _bring_up_to_date(self) -> None:
+    def _bring_up_to_date(self, connection: sql.Connection, place: str) -> None:
         schema, versions = self._schema, self._schema.versions
-        with FileLock(self.path.with_suffix(".migrating")):
-            self.path.touch(mode=0o600)
-            with self._engine.begin() as connection:
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-                is_made = sql.inspect(connection).has_table(versions.name)
-                found = connection.scalar(sql.select(versions)) if is_made else None
-                if found != schema.revision:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                if found is None:
-                    # A test holds this equal to running every migration, which would load Alembic for nothing.
-                    schema.tables.create_all(connection)
-                    versions.create(connection, checkfirst=True)
-                    connection.execute(versions.insert().values(version_num=schema.revision))
-                elif found > schema.revision:
-                    raise StoreUnavailable(
-                        f"{self.path} is in format {found}, newer than this Wicket reads. Upgrade Wicket."
-                    )
-                elif found < schema.revision:
-                    migrate(connection, schema)
-        self._is_current = True
+        is_made = sql.inspect(connection).has_table(versions.name)
+        found = connection.scalar(sql.select(versions)) if is_made else None
+        if found != schema.revision:
+            self._begin(connection, is_write=True)
+        if found is None:
+            # A test holds this equal to running every migration, which would load Alembic for nothing.
+            schema.tables.create_all(connection, checkfirst=False)
+            versions.create(connection, checkfirst=True)
+            connection.execute(versions.insert().values(version_num=schema.revision))
+        elif found > schema.revision:
+            raise StoreUnavailable(f"{place} is in format {found}, newer than this Wicket reads. Upgrade Wicket.")
+        elif found < schema.revision:
+            migrate(connection, schema)
 
 
 def migrate(connection: sql.Connection, schema: Schema) -> None:

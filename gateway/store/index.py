@@ -1,16 +1,13 @@
-"""The tables of `index.db`, which is made from the audit journal. Times are Unix microseconds."""
+"""The tables of the index, which is made from the audit journal. Times are Unix microseconds."""
 
-from collections.abc import Callable
-from typing import Any, Final, TypeVar
+from typing import Final
 
 import sqlalchemy as sql
-from filelock import FileLock
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
 
 from gateway.store.database import Database, Schema
+from gateway.store.sqlite import RebuildableSqlite
 from gateway.store.state import StateDirectory
-
-T = TypeVar("T")
 
 SCHEMA = Schema("index", MetaData(), "0001")
 LATENCY_BINS: Final = 36
@@ -19,6 +16,8 @@ KIND_FIELDS: Final = (
 )  # fmt: skip
 
 _THREADS = 3
+_QUERY_SECONDS = 60
+_IS_NAMED = sql.text("name IS NOT NULL")
 # SQLite orders a table by its key only if the type is spelled INTEGER.
 _ROW_ID = BigInteger().with_variant(Integer, "sqlite")
 
@@ -80,7 +79,7 @@ entries = Table(
     Index("entries_by_time", "time"),
     Index("entries_by_kind", "kind", "time"),
     Index("entries_by_call", "call"),
-    Index("entries_by_name", "name", "time", sqlite_where=sql.text("name IS NOT NULL")),
+    Index("entries_by_name", "name", "time", sqlite_where=_IS_NAMED, postgresql_where=_IS_NAMED),
 )
 # How many named calls of a kind ended in a period, and how long they took.
 tallies = Table(
@@ -96,41 +95,9 @@ tallies = Table(
 )
 
 
-class _Index(Database):
-    """Starts afresh if its file is deleted, even while it is in use."""
-
-    def __init__(self, state: StateDirectory) -> None:
-        super().__init__(state.folder() / "index.db", SCHEMA, durable=False, threads=_THREADS)
-        self._inode: int | None = None
-
-        @sql.event.listens_for(self._engine, "connect")
-        def configure(connection: Any, _: object) -> None:
-            # Each thread has a cache of its own, and the operating system has another.
-            connection.execute("PRAGMA cache_size=-1500")
-            connection.execute("PRAGMA wal_autocheckpoint=8000")
-            connection.execute("PRAGMA journal_size_limit=67108864")
-
-    def _transact(self, begin: str, work: Callable[[sql.Connection], T]) -> T:
-        if self._is_current and self._inode != self._inode_now():
-            self._is_current = False
-            self._engine.dispose()
-        return super()._transact(begin, work)
-
-    def _bring_up_to_date(self) -> None:
-        with FileLock(self.path.with_suffix(".migrating")):
-            if not self.path.exists():
-                for suffix in (".db-wal", ".db-shm"):
-                    self.path.with_suffix(suffix).unlink(missing_ok=True)
-                self.path.touch(mode=0o600)
-            self._inode = self._inode_now()
-        super()._bring_up_to_date()
-
-    def _inode_now(self) -> int | None:
-        try:
-            return self.path.stat().st_ino
-        except OSError:
-            return None
-
-
 def open_index(state: StateDirectory) -> Database:
-    return _Index(state)
+    if state.cluster is None:
+        return RebuildableSqlite(state.folder() / "index.db", SCHEMA, _THREADS)
+    from gateway.store.postgres import Postgres
+
+    return Postgres(state, SCHEMA, _THREADS, patience=_QUERY_SECONDS)

@@ -10,6 +10,8 @@ from filelock import FileLock, Timeout
 
 from gateway.store.state import StateDirectory, replace_file
 
+_SILENT_SECONDS = 10
+
 
 class Presence:
     """A status file, and a lock that the operating system releases however the process ends."""
@@ -34,6 +36,13 @@ class Presence:
 
 
 def running(state: StateDirectory) -> list[dict[str, Any]]:
+    """In a cluster, its replicas."""
+    if state.cluster:
+        from gateway.store import replicas, shared
+        from gateway.store.postgres import Postgres
+
+        listed = Postgres(state, shared.SCHEMA).read(replicas.statuses)
+        return [status for status in listed if status["silence"] < _SILENT_SECONDS]
     statuses = []
     for path in sorted((state.root / "run").glob("*.json")):
         try:

@@ -3,15 +3,22 @@
 import os
 import secrets
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import Final
 
+from gateway.config.cluster import Cluster
 from gateway.config.problems import SetupError
 from gateway.config.schema import Config
 
+KEY_NAMES: Final = ("audit.key", "secret.key", "tokens.key", "replicas.key")
+
 
 class StateDirectory:
-    def __init__(self, root: Path, packages: Path | None = None) -> None:
+    def __init__(self, root: Path, packages: Path | None = None, cluster: Cluster | None = None) -> None:
         self.root = root
+        # With it, keys and databases are the cluster's.
+        self.cluster = cluster
         self.packages = packages or root / "packages"
 
     def folder(self, *parts: str) -> Path:
@@ -29,6 +36,24 @@ class StateDirectory:
         return path
 
     def key(self, name: str) -> bytes:
+        """One of KEY_NAMES."""
+        return self._shared_keys[name] if self.cluster else self.own_key(name)
+
+    def holds(self, name: str) -> bool:
+        """Whether this key or database has been made."""
+        return self.cluster is not None or (self.root / name).exists()
+
+    def unmoved(self) -> list[Path]:
+        """What one process stored here, which a cluster would pass over."""
+        return [path for name in (*KEY_NAMES, "control.db", "index.db") if (path := self.root / name).exists()]
+
+    @cached_property
+    def _shared_keys(self) -> dict[str, bytes]:
+        from gateway.store.shared_keys import shared_keys
+
+        return shared_keys(self)
+
+    def own_key(self, name: str) -> bytes:
         """A random key, made on first use. Of processes that race to make it, all get the winner's."""
         path = self.folder() / name
         try:
@@ -63,4 +88,4 @@ def _draft(path: Path, content: bytes, mode: int = 0o600, *, durable: bool) -> P
 
 
 def open_state(config: Config) -> StateDirectory:
-    return StateDirectory(config.state_dir, config.package_dir)
+    return StateDirectory(config.state_dir, config.package_dir, config.cluster)

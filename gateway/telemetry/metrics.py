@@ -74,6 +74,8 @@ class Metrics(Collector):
         yield GaugeMetricFamily("wicket_audit_followed", "0 if indexing or forwarding fails.", self.is_audit_followed())
         yield GaugeMetricFamily("wicket_sessions", "Open host sessions.", status["sessions"])
         yield GaugeMetricFamily("wicket_requests_in_flight", "Requests being served.", status["in_flight"])
+        if "cluster" in status:
+            yield from _cluster_metrics(status["cluster"])
         build = GaugeMetricFamily("wicket_build_info", "The running version.", labels=["version"])
         build.add_metric([__version__], 1)
         yield build
@@ -130,3 +132,10 @@ def _server_metrics(servers: list[dict[str, Any]]) -> Iterator[Metric]:
         restarts.add_metric(labels, server["restarts"])
         drift.add_metric(labels, len(server["drift"]))
     yield from (up, connections, restarts, drift, info)
+
+
+def _cluster_metrics(cluster: dict[str, Any]) -> Iterator[Metric]:
+    yield GaugeMetricFamily("wicket_cluster_replicas", "Replicas that this one sees serving.", cluster["replicas"])
+    yield GaugeMetricFamily("wicket_cluster_database_up", "0 if PostgreSQL fails.", not cluster["database_error"])
+    if cluster["redis_up"] is not None:
+        yield GaugeMetricFamily("wicket_cluster_redis_up", "0 if Redis fails.", cluster["redis_up"])

@@ -3,7 +3,7 @@
 import asyncio
 import html
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +18,8 @@ _RETRY_SECONDS = (1, 5, None)
 
 class Webhooks:
     def __init__(self) -> None:
+        # False if another replica has just sent the same.
+        self.is_news: Callable[[str], Awaitable[bool]] | None = None
         self._tasks = Background()
 
     def send(self, webhooks: Sequence[Webhook], event: Event, text: str, details: dict[str, Any]) -> None:
@@ -25,13 +27,17 @@ class Webhooks:
         body = {"text": html.escape(text[:3000], quote=False), "event": event, **details}
         for webhook in webhooks:
             if event in webhook.events and len(self._tasks) < _MAX_PENDING:
-                self._tasks.start(_deliver(webhook.url, body))
+                self._tasks.start(self._send_once(webhook.url, body))
             elif event in webhook.events:
                 log.warning("Webhooks are behind, so one %s event is not sent", event)
 
     async def close(self) -> None:
         await self._tasks.wait(timeout=2)
         await self._tasks.stop()
+
+    async def _send_once(self, url: str, body: dict[str, Any]) -> None:
+        if self.is_news is None or await self.is_news(url + body["text"]):
+            await _deliver(url, body)
 
 
 async def _deliver(url: str, body: dict[str, Any]) -> None:

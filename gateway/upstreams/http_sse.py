@@ -62,4 +62,12 @@ class SseTransport(Transport):
         async for event in events:
             if event.name == b"message":
                 self._receiver.received(event.data, None)
+            else:
+                self._heard(event)
+        self._ended()
+
+    def _heard(self, event: Event) -> None:
+        """An event that is not a message."""
+
+    def _ended(self) -> None:
         self._receiver.lost("its event stream ended")

@@ -67,6 +67,9 @@ class Inbound:
         self._refresh()
         self._slot.observer.missed(self._slot)
 
+    def ending(self) -> None:
+        self._slot.ending()
+
     def lost(self, reason: str) -> None:
         self._slot.lost(reason)
 

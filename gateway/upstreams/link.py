@@ -36,6 +36,8 @@ class Handler(Protocol):
 
     def missed(self) -> None: ...
 
+    def ending(self) -> None: ...
+
     def lost(self, reason: str) -> None: ...
 
 
@@ -45,6 +47,7 @@ class Link:
         # Set once the handshake has agreed it.
         self.revision: str | None = None
         self.lost_because: str | None = None
+        self.is_ending = False
         self._server = server
         self._handler = handler
         self._reply_limit = reply_limit
@@ -126,6 +129,10 @@ class Link:
 
     def missed(self) -> None:
         self._handler.missed()
+
+    def ending(self) -> None:
+        self.is_ending = True
+        self._handler.ending()
 
     def lost(self, reason: str) -> None:
         if not self.lost_because:

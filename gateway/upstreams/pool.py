@@ -25,6 +25,10 @@ class Pool:
         self.limits = limits
         # The start of a link to the page where a caller connects an account, if there is such a page.
         self.public_url: Callable[[], str | None] = lambda: None
+        # By caller: the servers whose state went with a replica, until the caller has been told.
+        self.lost_state: dict[str, set[str]] = {}
+        # Called when there is more that another replica would need to know.
+        self.on_change: Callable[[], None] = lambda: None
         self._observer = observer
         self._closing, self._retiring = Background(), Background()
 
@@ -36,9 +40,10 @@ class Pool:
             raise Unavailable("it was reconfigured just now")
         slot = self.slots.get(key)
         if slot is None:
-            if not _is_free(upstream):
+            if not is_free(upstream):
                 self._make_room(key.caller)
             slot = self.slots[key] = Slot(upstream, key, self._observer, host.caller)
+            self.on_change()
         elif slot.identity:
             slot.speak_for(host.caller)
         return slot
@@ -47,11 +52,14 @@ class Pool:
         """Installs packages, and connects where it costs nothing, so that drift and outages show at once."""
         for upstream in self.upstreams.values():
             upstream.install_soon()
-        for upstream in filter(_is_free, self.upstreams.values()):
+        for upstream in filter(is_free, self.upstreams.values()):
             key = SlotKey(upstream.name)
             if key not in self.slots:
                 self.slots[key] = Slot(upstream, key, self._observer)
                 self.slots[key].connect_soon()
+
+    def stateful_servers(self) -> list[str]:
+        return [name for name, upstream in self.upstreams.items() if not is_free(upstream)]
 
     def open_to(self, host: Host) -> Iterator[Slot]:
         """The host's connections that are open now."""
@@ -107,7 +115,7 @@ class Pool:
 
     def _keeps_watch(self, slot: Slot) -> bool:
         """A connection that holds nothing on the server stays, so that its health and drift stay known."""
-        return _is_free(slot.upstream) and slot.key == SlotKey(slot.key.server)
+        return is_free(slot.upstream) and slot.key == SlotKey(slot.key.server)
 
     def _make_room(self, caller: str) -> None:
         counted = [slot for slot in self.slots.values() if not self._keeps_watch(slot)]
@@ -138,7 +146,7 @@ async def _retire(upstream: Upstream, slots: list[Slot]) -> None:
 
 
 def key_for(upstream: Upstream, host: Host) -> SlotKey:
-    if _is_free(upstream):
+    if is_free(upstream):
         return SlotKey(upstream.name)
     settings = upstream.settings
     # A session fixes its client's capabilities; a stateless server is told them with each request.
@@ -154,7 +162,7 @@ def relayed_capabilities(upstream: Upstream, host: Host) -> Capabilities:
     return _relayed(upstream, host.capabilities, upstream.dialect.stateless, upstream.dialect.sse)
 
 
-def _is_free(upstream: Upstream) -> bool:
+def is_free(upstream: Upstream) -> bool:
     """A stateless HTTP server keeps nothing for a connection, so callers whom it cannot tell apart can use the same."""
     return upstream.dialect.stateless and upstream.is_remote_for_all
 

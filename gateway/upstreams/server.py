@@ -17,6 +17,7 @@ from gateway.upstreams.credentials.identity import Identity
 from gateway.upstreams.credentials.registry import Credentials
 from gateway.upstreams.failures import Unavailable
 from gateway.upstreams.handshake import Dialect
+from gateway.upstreams.holder import Holder
 from gateway.upstreams.http_client import HttpClient
 from gateway.upstreams.http_sse import SseTransport
 from gateway.upstreams.link import Handler, Link
@@ -40,7 +41,14 @@ _POLICY_ONLY = {
 
 class Upstream:
     def __init__(
-        self, name: str, setup: Setup, state: StateDirectory, *, stateless: bool, tree: Tree | None = None
+        self,
+        name: str,
+        setup: Setup,
+        state: StateDirectory,
+        *,
+        stateless: bool,
+        tree: Tree | None = None,
+        holder: Holder | None = None,
     ) -> None:
         """`stateless` is the era to try first. `tree` is what an `npm` or `pypi` server runs."""
         self.name = name
@@ -52,11 +60,13 @@ class Upstream:
         # Why the last attempt to reach it failed, if it did.
         self.failure: str | None = None
         self.restarts = 0
-        self.write_turns = None if settings.url else WriteTurns(state, name, settings.concurrent_writes)
+        self.holder = holder
+        own_turns = None if settings.url else WriteTurns(state, name, settings.concurrent_writes)
+        self.write_turns = holder.turns if holder else own_turns
         self.fixed_roots = None if isinstance(settings.roots, str) else [_root(root, setup) for root in settings.roots]
         self._setup = setup
         self._tree = tree
-        self._installation = tree and Installation(name, settings, tree, state)
+        self._installation = Installation(name, settings, tree, state) if tree and not holder else None
         self._installing: asyncio.Task[Unavailable | None] | None = None
         self._program: Path | None = None
         self._tasks = Background()
@@ -108,8 +118,11 @@ class Upstream:
             http = IdentifiedClient(self._http, identity) if identity else self._http
             transport = SseTransport(http) if sse else StreamableTransport(http)
         else:
-            transport = StdioTransport(self.name, self._launch(caller), self.limits.reply_size, self.stderr)
+            transport = self.holder.transport(caller) if self.holder else self.new_process(caller)
         return Link(self.name, transport, handler, self.limits.reply_size)
+
+    def new_process(self, caller: str) -> Transport:
+        return StdioTransport(self.name, self._launch(caller), self.limits.reply_size, self.stderr)
 
     async def close(self) -> None:
         await self._tasks.stop()

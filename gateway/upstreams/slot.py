@@ -160,6 +160,10 @@ class Slot:
         if self.identity and self.identity.caller.name == caller.name:
             self.identity.caller = caller
 
+    def ending(self) -> None:
+        if self.connection and self.connection.link.is_ending:
+            self._drop(self.connection)
+
     def lost(self, reason: str) -> None:
         if self.connection and self.connection.link.lost_because:
             self._retire(self.connection, reason)

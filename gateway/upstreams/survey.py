@@ -35,6 +35,9 @@ class _Surveyor:
     def missed(self) -> None:
         pass
 
+    def ending(self) -> None:
+        pass
+
     def lost(self, reason: str) -> None:
         pass
 

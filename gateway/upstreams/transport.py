@@ -28,6 +28,9 @@ class Receiver(Protocol):
     def missed(self) -> None:
         """Notifications may have been lost."""
 
+    def ending(self) -> None:
+        """The server is about to go, and will answer only what it has been sent."""
+
     def lost(self, reason: str) -> None: ...
 
 

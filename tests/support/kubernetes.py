@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import re
-import socket
 import ssl
 import subprocess
 from contextlib import ExitStack, suppress
@@ -14,17 +13,13 @@ import httpx2
 import trustme
 from ruamel.yaml import YAML
 
+from tests.support.cluster import free_port
 from tests.support.gateway import eventually
 from tests.support.servers import BIN, ROOT, program
 
 CHART = ROOT / "helm/wicket"
 _TOKEN = "token-of-the-tests"
 _GROUPS = {"statefulsets": "apis/apps/v1"}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Helm:

@@ -18,7 +18,7 @@ class Vault:
     def __init__(self, state: StateDirectory, keys: Sequence[str]) -> None:
         """The first key encrypts. The state directory's own comes last, so that an operator can move off it."""
         ring = [key.encode() for key in keys]
-        if not ring or (state.root / _KEY_FILE).exists():
+        if not ring or state.holds(_KEY_FILE):
             ring.append(state.key(_KEY_FILE))
         self._codec = AESGCMRequestStateCodec(list(dict.fromkeys(ring)))
         self._database = open_control(state)

@@ -47,7 +47,8 @@ def upgrade() -> None:
     op.create_index("entries_by_time", "entries", ["time"])
     op.create_index("entries_by_kind", "entries", ["kind", "time"])
     op.create_index("entries_by_call", "entries", ["call"])
-    op.create_index("entries_by_name", "entries", ["name", "time"], sqlite_where=sql.text("name IS NOT NULL"))
+    is_named = sql.text("name IS NOT NULL")
+    op.create_index("entries_by_name", "entries", ["name", "time"], sqlite_where=is_named, postgresql_where=is_named)
     op.create_table(
         "tallies",
         *columns(small, "span facet", key=True),

@@ -1,0 +1,115 @@
+"""Copying a replica's journal to the cluster's database. The journal is the queue, so an outage costs no memory."""
+
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+
+from gateway.audit.files import UNREADABLE, whole_lines
+from gateway.audit.shared_shelf import SharedShelf
+from gateway.audit.shelf import LocalShelf
+from gateway.config.problems import SetupError
+from gateway.store.state import StateDirectory
+
+log = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 0.5
+_LAST_SHIPMENT_SECONDS = 10
+_PIECES_AT_ONCE = 32
+
+
+class Shipper:
+    def __init__(self, state: StateDirectory) -> None:
+        assert state.cluster
+        self.failure: str | None = None
+        # Whether anything else still has to read the local files.
+        self.may_remove: Callable[[], bool] = lambda: False
+        self._keep_for = state.cluster.keep_shipped
+        self._heads = state.root / "heads"
+        self._local, self._shared = LocalShelf(state), SharedShelf(state)
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="audit shipping", daemon=True)
+
+    @property
+    def is_working(self) -> bool:
+        return self.failure is None
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        """To be called once the journal is closed."""
+        self._stopping.set()
+        self._thread.join(_LAST_SHIPMENT_SECONDS)
+        if self.failure or self._thread.is_alive():
+            log.error("Part of the journal is not shipped. Keep the state directory: the next start on it does that")
+
+    def ship(self) -> None:
+        """Everything in the state directory, whichever process wrote it."""
+        # A chain has a head before it has a file, and no head is ahead of the records that are measured after it.
+        files = self._local.files()
+        heads = {path.name: path.read_bytes() for path in self._heads.glob("[!.]*")}
+        sizes = self._local.sizes()
+        if sizes.keys() != files.keys():
+            return self.ship()
+        received, damage = self._shared.received(files), None
+        last_of = {chain: name for name, chain in files.items()}
+        for name, chain in files.items():
+            head = {key: heads[key] for key in [f"{chain}.json"] if key in heads and name == last_of[chain]}
+            try:
+                if sizes.get(name) != received.get(name, 0):
+                    self._ship_file(name, chain, received.get(name, 0), sizes.get(name) or 0, head)
+            except UNREADABLE as error:
+                damage = SetupError(f"Cannot read {name}: {error}. Restore it, or move it out of the journal's folder.")
+        known = self._shared.heads_named(heads)
+        # The cluster's own retention may have gone further than a seal that was brought along.
+        if moved := {n: line for n, line in heads.items() if known.get(n) != line and (".json" in n or n not in known)}:
+            self._shared.put_heads(moved)
+        if damage:
+            raise damage
+        if self.may_remove():
+            self._remove_old(files, last_of)
+        return None
+
+    def _ship_file(self, name: str, chain: str, position: int, size: int, head: dict[str, bytes]) -> None:
+        """`head` goes with the last of it."""
+        with self._local.open(name) as file:
+            while pieces := list(islice(whole_lines(file, position), _PIECES_AT_ONCE)):
+                # After a power cut the database must not have records that the journal lost.
+                with suppress(OSError):
+                    os.fsync(file.fileno())
+                end = position + sum(map(len, pieces))
+                if self._shared.append(name, chain, position, pieces, head if end >= size else {}):
+                    position = end
+                else:
+                    position = self._shared.received([name]).get(name, 0)
+                if position >= size:
+                    return
+
+    def _remove_old(self, shipped: dict[str, str], last_of: dict[str, str]) -> None:
+        before = time.time() - self._keep_for
+        for name, chain in shipped.items():
+            is_last = name == last_of[chain]
+            if self._local.last_written(name) < before and not (is_last and self._local.is_running(chain)):
+                # It may have grown, and its process ended, since it was shipped.
+                self._ship_file(name, chain, self._shared.received([name]).get(name, 0), sys.maxsize, {})
+                self._local.remove(name)
+                if is_last:
+                    (self._heads / f"{chain}.json").unlink(missing_ok=True)
+
+    def _run(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._stopping.wait(_PAUSE_SECONDS)
+            try:
+                self.ship()
+                self.failure = None
+            except Exception as error:
+                if not self.failure:
+                    is_expected = isinstance(error, SetupError | OSError)
+                    log.error("Cannot ship the audit journal; it waits here. %s", error, exc_info=not is_expected)
+                self.failure = str(error)

@@ -1,0 +1,126 @@
+"""Databases as tables in the PostgreSQL that replicas share."""
+
+import asyncio
+import atexit
+import zlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import sqlalchemy as sql
+
+from gateway.config.problems import SetupError
+from gateway.store.database import Database, Schema, StoreUnavailable
+from gateway.store.state import StateDirectory
+
+try:
+    import psycopg
+    from psycopg.types.string import StrDumper, StrDumperUnknown
+except ImportError:
+    raise SetupError("`cluster` needs its drivers. Install Wicket with its extra: pip install '.[cluster]'") from None
+
+T = TypeVar("T")
+
+# libpq waits without end by default. The address can override each of these.
+_CONNECTING = {
+    "application_name": "wicket",
+    "client_encoding": "utf8",
+    "connect_timeout": 3,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+}
+_KEPT_OPEN, _MOST_OPEN = 4, 12
+_ANSWER_SECONDS = 5
+_MIGRATING = zlib.crc32(b"wicket migrating")
+_READING = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+# A writer sees what the one before it committed. One that freezes must not hold up the others for long.
+_WRITING = (
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+    "SET LOCAL lock_timeout = '15s'; SET LOCAL idle_in_transaction_session_timeout = '20s'; "
+    "SELECT pg_advisory_xact_lock({})"
+)
+
+
+class Postgres(Database):
+    def __init__(
+        self,
+        state: StateDirectory,
+        schema: Schema,
+        threads: int = 1,
+        *,
+        writers: str = "",
+        patience: float | None = _ANSWER_SECONDS,
+    ) -> None:
+        """Only those with the same `writers` wait for each other. `patience` is for work off the event loop."""
+        assert state.cluster
+        if "${" in state.cluster.database:
+            raise SetupError("This needs `cluster.database`, and a variable in it is not set. Set it.")
+        if state.unmoved():
+            raise SetupError(f"{state.root} holds what one process stored. Move it with `wicket migrate`.")
+        super().__init__(_engine_for(state.cluster.database), schema, threads)
+        self._writing = _WRITING.format(zlib.crc32(f"wicket {writers or schema.name}".encode()))
+        self._patience = patience
+
+    async def off_loop(self, work: Callable[[], T]) -> T:
+        try:
+            async with asyncio.timeout(self._patience):
+                return await super().off_loop(work)
+        except TimeoutError:
+            raise self._unavailable(f"it did not answer within {self._patience:g} s") from None
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _begin(self, connection: sql.Connection, *, is_write: bool) -> None:
+        connection.exec_driver_sql(self._writing if is_write else _READING)
+
+    def _prepare(self) -> None:
+        with self._engine.begin() as connection:
+            connection.exec_driver_sql(_WRITING.format(_MIGRATING))
+            self._bring_up_to_date(connection, "The cluster's database")
+
+    def _unavailable(self, cause: object) -> StoreUnavailable:
+        summary = str(cause).strip().partition("\n")[0].rstrip(".")
+        return StoreUnavailable(
+            f"Cannot use the cluster's database: {summary}. Check PostgreSQL and `cluster.database`."
+        )
+
+
+@cache
+def _engine_for(url: str) -> sql.Engine:
+    """One pool for the process."""
+    try:
+        settings: dict[str, Any] = _CONNECTING | psycopg.conninfo.conninfo_to_dict(url)
+    except psycopg.Error:
+        # Its own message quotes the address, password and all.
+        raise SetupError(
+            "`cluster.database` is malformed. Percent-encode any @ : / % or space in its password."
+        ) from None
+
+    def connect() -> Any:
+        # A prepared statement is planned without its values, and the audit queries depend on theirs.
+        connection = psycopg.connect(**settings, prepare_threshold=None)
+        for dumper in (StrDumper, StrDumperUnknown):
+            connection.adapters.register_dumper(str, type("WithoutNul", (_WithoutNul, dumper), {}))
+        return connection
+
+    engine = sql.create_engine(
+        "postgresql+psycopg://",
+        creator=connect,
+        hide_parameters=True,
+        pool_pre_ping=True,
+        pool_size=_KEPT_OPEN,
+        max_overflow=_MOST_OPEN - _KEPT_OPEN,
+        pool_timeout=_ANSWER_SECONDS,
+    )
+    atexit.register(engine.dispose)
+    return engine
+
+
+class _WithoutNul:
+    """PostgreSQL's text cannot hold a NUL, and one in a caller's text would stop the index at that record."""
+
+    def dump(self, text: str) -> bytes:
+        return text.replace("\0", "\ufffd").encode(errors="replace")
