@@ -149,8 +149,9 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
         pipeline.begin_stopping()
         if replica:
             await asyncio.gather(replica.hand_over(), listeners[0].turn_away())
-        finishing = [replica.finish_calls()] if replica else []
-        await asyncio.gather(front.end_streams(), *finishing, *(listener.stop() for listener in listeners))
+        await asyncio.gather(front.end_streams(), *(listener.stop() for listener in listeners))
+        if replica:
+            await replica.finish_calls()
 
 
 async def serve_stdio(setup: Setup, caller: Caller, only_server: str | None) -> None:

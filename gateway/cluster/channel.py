@@ -7,6 +7,7 @@ import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Final
+from weakref import WeakSet
 
 import msgspec
 from cryptography import x509
@@ -29,17 +30,17 @@ _ANSWER_SECONDS = 8
 class Channel:
     def __init__(self, state: StateDirectory) -> None:
         self.accepting, self.connecting = _contexts(state)
-        self._wires: dict[str, tuple[URL, Wire]] = {}
+        self._wires: dict[str, tuple[Wire, WeakSet[Response]]] = {}
 
     async def request(
         self, member: Member, method: str, target: str, headers: dict[str, str] | None = None, body: bytes = b""
     ) -> Response:
         """Raises `NotDelivered` if the replica is not there, or would not take it."""
+        url = URL(f"https://{member.address}{target}", encoded=True)
         if member.id not in self._wires:
-            url = URL(f"https://{member.address}")
-            self._wires[member.id] = url, Wire(url, headers_for(member), None, self.connecting)
-        url, wire = self._wires[member.id]
-        response = await wire.request(method, URL(f"{url}{target}", encoded=True), headers or {}, body)
+            self._wires[member.id] = Wire(url, headers_for(member), None, self.connecting), WeakSet()
+        wire, responses = self._wires[member.id]
+        responses.add(response := await wire.request(method, url, headers or {}, body))
         if response.status == MISDIRECTED:
             response.release()
             raise NotDelivered("it is for another replica")
@@ -57,7 +58,12 @@ class Channel:
     async def forget(self, member_id: str) -> None:
         """Breaks off whatever is waiting on it."""
         if known := self._wires.pop(member_id, None):
-            await known[1].close()
+            wire, responses = known
+            # aiohttp leaves a body's reader waiting when its pool is closed.
+            for response in responses:
+                if not response.content.is_eof():
+                    response.content.set_exception(ConnectionAbortedError())
+            await wire.close()
 
     async def close(self) -> None:
         for member_id in list(self._wires):

@@ -64,7 +64,7 @@ class HeldElsewhere:
     async def when_reached(self, attempt: Callable[[Member], Awaitable[T]]) -> T:
         deadline = monotonic() + _PATIENCE_SECONDS
         while monotonic() < deadline:
-            for member in self._members.serving:
+            for member in list(self._members.others.values()):
                 with suppress(NotDelivered, Interrupted):
                     if member.name == self._replica:
                         return await attempt(member)

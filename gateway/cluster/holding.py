@@ -51,6 +51,7 @@ class _Process:
 class Holding:
     def __init__(self, pipeline: Pipeline, own_name: str) -> None:
         self.processes: dict[str, _Process] = {}
+        self.is_ending = False
         self._pipeline = pipeline
         self._own_name = own_name
         self._waiting = Waiting()
@@ -106,7 +107,7 @@ class Holding:
         """The other replica closes each of these once its calls have ended."""
         for process in self.processes.values():
             is_replaced = process.upstream is not self._pipeline.pool.upstreams.get(process.upstream.name)
-            if process.transport and (is_replaced or self._pipeline.is_stopping):
+            if process.transport and (is_replaced or self.is_ending):
                 process.ending()
 
     def end_all(self) -> None:
@@ -117,7 +118,7 @@ class Holding:
 
     def _held_here(self, server: str) -> Upstream:
         upstream = self._pipeline.pool.upstreams.get(server)
-        if upstream is None or upstream.settings.held_to != self._own_name or self._pipeline.is_stopping:
+        if upstream is None or upstream.settings.held_to != self._own_name or self.is_ending:
             raise HttpRefusal(MISDIRECTED, "This replica does not run that server now.")
         return upstream
 

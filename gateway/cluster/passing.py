@@ -59,7 +59,7 @@ class Passing:
         except (Interrupted, *BROKEN):
             last, status = _unknown_outcome(body), 200
         except asyncio.CancelledError:
-            last, status = None, 200
+            last, status = None if task in self._listening else _unknown_outcome(body), 200
             reply.keep_alive()
         finally:
             self._listening.discard(task)

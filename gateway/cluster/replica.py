@@ -42,6 +42,7 @@ from gateway.upstreams.failures import UpstreamFailure
 log = logging.getLogger(__name__)
 
 _WRITE_SECONDS = 1
+_LAST_SECONDS = 2
 # Replicas that see the same drift or outage within this tell webhooks of it once.
 _SAME_EVENT_SECONDS = 300
 
@@ -127,13 +128,14 @@ class Replica:
         await self._write_down()
         await self._members.begin_leaving()
         self._passing.end_listening()
-        self._holding.maintain()
 
     async def finish_calls(self) -> None:
         """Their answers and questions still come through the other replicas."""
-        pipeline, deadline = self._pipeline, self._leave_by
-        while time.monotonic() < deadline and (pipeline.is_busy or self._holding.processes):
-            await asyncio.sleep(0.05)
+        await _until(lambda: not self._pipeline.is_busy, self._leave_by)
+        # Only now, as a call that it was passing on may have needed one of them.
+        self._holding.is_ending = True
+        self._holding.maintain()
+        await _until(lambda: not self._holding.processes, max(self._leave_by, time.monotonic() + _LAST_SECONDS))
 
     async def leave(self) -> None:
         self._holding.end_all()
@@ -210,6 +212,11 @@ class Replica:
             "database_error": members.failure,
             "redis_up": self._redis.is_working if self._redis else None,
         }
+
+
+async def _until(is_done: Callable[[], bool], deadline: float) -> None:
+    while time.monotonic() < deadline and not is_done():
+        await asyncio.sleep(0.05)
 
 
 def _reachable(host: str) -> str:

@@ -1,12 +1,13 @@
 """`cluster:`."""
 
 import socket
-from typing import Annotated
 
 from pydantic import Field, field_validator
 
 from gateway.config.section import Section, written
 from gateway.config.units import Address, Duration, ReplicaName
+
+_MIN_KEY_LENGTH = 32
 
 
 class Cluster(Section):
@@ -16,7 +17,7 @@ class Cluster(Section):
     """PostgreSQL, as `postgresql://user:password@host/name`."""
     redis: str | None = Field(default=None, repr=False)
     """Makes limits exact across replicas. As `redis://host:6379/0`, or `rediss://` for TLS."""
-    key: Annotated[str, Field(min_length=32)] | None = Field(default=None, repr=False)
+    key: str | None = Field(default=None, repr=False)
     """The same on every replica; encrypts the keys in the database. Default: one made in the state directory."""
     name: ReplicaName | None = None
     """This replica's name, which a restart keeps. Default: the machine's."""
@@ -37,6 +38,13 @@ class Cluster(Section):
         if "${" not in url and not url.strip().startswith(("postgresql://", "postgres://")):
             raise ValueError("this is not a PostgreSQL address. Write it like postgresql://user:password@host/name")
         return url.strip()
+
+    @field_validator("key")
+    @classmethod
+    def _long_enough(cls, key: str | None) -> str | None:
+        if key is not None and "${" not in key and len(key.strip()) < _MIN_KEY_LENGTH:
+            raise ValueError(f"this needs at least {_MIN_KEY_LENGTH} characters. Make one with `openssl rand -hex 32`")
+        return key
 
     @field_validator("redis")
     @classmethod

@@ -111,10 +111,14 @@ class Listener:
         self._serving = asyncio.create_task(self._server.serve([self._socket]))
 
     async def turn_away(self) -> None:
-        """Closing a connection just as a load balancer reuses it would fail that request, so each is told first."""
+        """Closing a connection just as a load balancer reuses it would fail that request, so each is told first.
+
+        uvicorn's own lame duck goes on accepting connections, and so ends in the same race.
+        """
         server, state, loop = self._server, self._server.server_state, asyncio.get_running_loop()
-        for headers in (server.config.encoded_headers, state.default_headers):
-            headers.append((b"connection", b"close"))
+        state.lame_duck = True
+        for open_one in state.connections:
+            open_one.retire(within=0)
         waiting = []
         with contextlib.suppress(OSError):
             # Closing the socket would reset those that the system has already accepted.

@@ -82,6 +82,8 @@ class Relay:
                     if is_retry or not failure.is_transient or (self._may_have_run and not self.is_read):
                         raise self._refusal_for(failure) from None
                     is_retry = True
+                    if self.upstream.holder:
+                        self.give_turn()
         except asyncio.CancelledError:
             if self._has_turn and self._may_have_run:
                 self._give_turn_when_quiet()

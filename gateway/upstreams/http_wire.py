@@ -25,7 +25,7 @@ BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
 class Response:
-    __slots__ = ("_connection", "content", "headers", "status")
+    __slots__ = ("__weakref__", "_connection", "content", "headers", "status")
 
     def __init__(self, connection: Connection, head: RawResponseMessage, content: aiohttp.StreamReader) -> None:
         self._connection = connection
