@@ -115,6 +115,8 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
     state = open_state(config)
     replica = _new_replica(config, state) if config.cluster else None
     async with AsyncExitStack() as stack:
+        if replica:
+            stack.callback(replica.close)
         # Around the journal, so that its first and last records are sent too.
         forwarders = [stack.enter_context(closing(Forwarder(state, target))) for target in set(config.audit.forward)]
         gateway = await stack.enter_async_context(running(in_force, listeners[0].url, state, replica))
@@ -132,8 +134,8 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
         front = Front(pipeline, sign_in, build_site(pipeline, sign_in, review, replica))
         gateway.chores.append(front.maintain)
         if replica:
-            await replica.join(pipeline, front)
             stack.push_async_callback(replica.leave)
+            await replica.join(pipeline, front)
             gateway.chores.append(replica.maintain)
         listeners[0].start(front, config.limits.drain)
         pipeline.pool.warm_up()

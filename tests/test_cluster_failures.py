@@ -38,7 +38,7 @@ def cluster(tmp_path_factory, postgres):
         "careful": {"access": "destructive", "approve": ["destructive"]},
         "frugal": {"access": "read", "rate_limit": "4/day"},
     }
-    callers = {name: {"persona": "admin"} for name in (*USERS, "mover", "asker", "sleeper", "late", "later")}
+    callers = {name: {"persona": "admin"} for name in (*USERS, "mover", "asker", "sleeper", "late", "later", "orphan")}
     try:
         yield made.serve(servers, personas=personas, callers=callers)
     finally:
@@ -232,11 +232,32 @@ def test_a_frozen_replica_is_given_up_and_rejoins_without_its_callers(cluster):
     direct = frozen.host("sleeper")
     direct.text("local__remember", value="old")
     assert through.text("local__recall") == "old"
-    frozen.process.send_signal(signal.SIGSTOP)
+    with direct.listening() as events:
+        frozen.process.send_signal(signal.SIGSTOP)
+        try:
+            assert "Outcome unknown" in through.error("tools/call", {"name": "local__echo"})["message"]
+            assert NOTE in through.text("local__remember", value="new")
+            waiting = direct.begin("local__recall")
+            cluster.replicas[2].http("POST", "/api/blocks", json={"kind": "caller", "name": "writer"})
+            blocked = frozen.host("writer").begin("web__echo_write")
+        finally:
+            frozen.process.send_signal(signal.SIGCONT)
+        assert text_of(waiting.result()) == "new"
+        assert "is blocked" in text_of(blocked.result())
+        assert "Listen again" in list(events)[-1]["error"]["message"]
+    cluster.until_whole()
+
+
+def test_state_that_is_lost_while_postgresql_is_down_is_reported(cluster, postgres):
+    host = (victim := cluster.replicas[2]).host("orphan", SESSION)
+    host.text("local__remember", value="kept")
+    host.url = cluster.url + "/mcp"
+    postgres.stop()
     try:
-        assert "Outcome unknown" in through.error("tools/call", {"name": "local__echo"})["message"]
-        assert NOTE in through.text("local__remember", value="new")
+        eventually(lambda: all(one["database_error"] for one in cluster.standing()))
+        cluster.kill(victim)
+        assert NOTE in host.text("local__recall")
     finally:
-        frozen.process.send_signal(signal.SIGCONT)
-    eventually(lambda: direct.text("local__recall") == "new")
+        postgres.start()
+    victim.start()
     cluster.until_whole()

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import zlib
 
+import psycopg
 import pytest
 import sqlalchemy
 from alembic.autogenerate import compare_metadata
@@ -72,6 +73,10 @@ def test_one_process_moves_into_a_cluster_whole(wicket, postgres):
     as_cluster(wicket, postgres.new_database())
     assert "1 block, 1 approval, 1 grant, 1 token" in wicket.run("migrate").stderr
     assert "nothing to move" in wicket.run("migrate").stderr
+    cluster = wicket.config.pop("cluster")
+    wicket.save()
+    assert "belongs to a cluster" in wicket.run("serve", status=1).stderr
+    as_cluster(wicket, **cluster)
     wicket.env["WICKET_STATE_DIR"] = "another-replica"
     assert_nothing_is_lost(wicket, web)
 
@@ -131,12 +136,35 @@ def test_shipped_files_leave_the_replica_and_expire_in_the_database(wicket, post
     assert wicket.json("audit", "verify")["problems"] == []
 
 
+def test_a_frozen_database_changes_nothing_unrecorded_and_holds_up_no_stop(wicket, postgres):
+    wicket.serve({}, cluster={"database": (database := postgres.new_database())})
+    wicket.http("POST", "/api/blocks", json={"kind": "caller", "name": "reader"})
+    with psycopg.connect(database) as rival:
+        rival.execute("LOCK TABLE blocks IN SHARE MODE")
+        assert wicket.http("DELETE", "/api/blocks/caller/reader").status_code == 503
+    assert [block["name"] for block in wicket.get("/api/blocks").json()] == ["reader"]
+    with postgres.frozen():
+        wicket.stop()
+
+
+def test_a_replica_that_cannot_take_part_says_why(wicket, postgres):
+    wicket.serve({}, cluster={"database": postgres.new_database()})
+    wicket.env |= {"WICKET_STATE_DIR": "second", "WICKET_CLUSTER_KEY": (wicket.state / "cluster.key").read_text()}
+    assert "is already named" in wicket.run("serve", status=1).stderr
+    wicket.env["WICKET_CLUSTER_REDIS"] = "redis://127.0.0.1:1/0?ssl=true"
+    assert "unknown option" in wicket.run("serve", status=1).stderr
+    ghost = "INSERT INTO replicas VALUES ('ghost', 'lost', '127.0.0.1:1', NULL, false, 1e12)"
+    postgres.query(wicket.config["cluster"]["database"], ghost)
+    eventually(lambda: wicket.get("/api/status").json()["cluster"]["unreachable"] == ["lost"])
+
+
 @pytest.mark.parametrize(
     ("change", "told"),
     [
         ({"cluster": {"database": "mysql://db"}}, "not a PostgreSQL address"),
         ({"cluster": {"database": "postgresql://a:hunter2-0123@127.0.0.1:1/a"}}, "Check PostgreSQL"),
         ({"cluster": {"database": "postgresql://a:hunter2-0123%zz@127.0.0.1:1/a"}}, "Percent-encode"),
+        ({"cluster": {"database": "postgresql://a:p@hunter2@127.0.0.1:1/a"}}, "Percent-encode"),
         ({"cluster": {"database": "${UNSET_DATABASE}"}}, "UNSET_DATABASE is not set"),
         ({"servers": {"m": {"command": "m", "args": ["${caller_dir}"]}}}, "different files"),
     ],

@@ -166,6 +166,7 @@ def test_a_pod_takes_its_state_into_a_cluster_and_a_second_joins_it(namespace, w
         ({"config": "personas: {}", "existingConfigMap": "mine"}, "one or the other"),
         (CLUSTER | {"autoscaling": {"enabled": True, "minReplicas": 9}}, "above autoscaling.maxReplicas"),
         ({"ingress": {"enabled": True}}, "Set ingress.host"),
+        ({"ingress": {"enabled": True, "host": "a.example"}}, "Set publicUrl"),
         ({"httpRoute": {"enabled": True, "hostnames": ["a.example"]}}, "Set httpRoute.parentRefs"),
         ({"replicas": 2}, "replicas"),
         ({"cluster": {"database": "postgresql://db/wicket"}}, "database"),
@@ -199,7 +200,9 @@ def test_the_grace_period_follows_the_drain(drain, seconds, helm):
 
 def test_the_gateway_answers_to_the_names_that_are_routed_to_it(helm):
     route = {"enabled": True, "parentRefs": [{"name": "public"}], "hostnames": ["b.example"]}
-    manifests = helm.render({"ingress": {"enabled": True, "host": "a.example"}, "httpRoute": route})
+    manifests = helm.render(
+        {"publicUrl": "https://a.example", "ingress": {"enabled": True, "host": "a.example"}, "httpRoute": route}
+    )
     assert {"a.example", "b.example"} < set(variables(manifests)["WICKET_ALLOWED_HOSTS"].split(","))
     assert manifests["HTTPRoute", "wicket"]["spec"]["rules"][0]["timeouts"] == {"request": "0s"}
 

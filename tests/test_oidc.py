@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import socket
 import sys
 import time
 
@@ -19,17 +18,13 @@ from gateway.config.loading import parse
 from gateway.config.oidc import Issuer
 from gateway.config.problems import SetupError
 from gateway.identity.claims import LEEWAY_SECONDS, caller_from
+from tests.support.cluster import free_port
 from tests.support.gateway import eventually
 from tests.support.hosts import ERAS, SESSION, STATELESS, RawHost, text_of
 from tests.support.identity_provider import IdentityProvider, browser_of
 from tests.support.servers import BIN, ROOT
 
 PERSONAS = {"echoer": {"access": "write", "allow": ["p__echo*"]}, "sizer": {"allow": ["p__big"]}}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def serve_with_provider(wicket, **more):

@@ -20,6 +20,7 @@ def recording(state: StateDirectory, settings: Audit) -> Iterator[tuple[Journal,
         if state.cluster:
             from gateway.audit.shipping import Shipper
 
+            state.mark_clustered()
             (shipper := Shipper(state)).start()
             stack.callback(shipper.close)
         yield stack.enter_context(closing(Journal(state, key, settings.file_size))), shipper

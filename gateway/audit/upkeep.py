@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 _PAUSE_SECONDS = 1
 _AGEING_EVERY_SECONDS = 60
 _COMPRESSING_SECONDS = 0.2
+# What is left unindexed is taken up at the next start.
+_STOPPING_SECONDS = 5
 
 
 class Upkeep:
@@ -47,7 +49,7 @@ class Upkeep:
 
     def close(self) -> None:
         self._stopping.set()
-        self._thread.join()
+        self._thread.join(_STOPPING_SECONDS)
         self._index.close()
 
     def _run(self) -> None:

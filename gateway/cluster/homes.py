@@ -3,9 +3,10 @@
 import asyncio
 import hashlib
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
+from typing import Literal
 
 from gateway.cluster.channel import Channel
 from gateway.cluster.members import Members
@@ -34,6 +35,8 @@ class Homes:
         self._finding: dict[str, asyncio.Future[Member | None]] = {}
         # Held, though the database may not say so.
         self._unconfirmed: set[str] = set()
+        # Those of them who were told of no loss, though their lease could not be read.
+        self._taken_blind: set[str] = set()
         self._noted: dict[str, set[str]] = {}
         self._release_due = 0.0
         members.on_rejoining = lambda: self._unconfirmed.update(self.held)
@@ -69,8 +72,10 @@ class Homes:
             self._unconfirmed.discard(caller)
             self._noted[caller] = set(lease.servers)
             if lease.owner != own.id and not self._members.own.is_stopping:
-                self._let_go(caller)
-                self.on_eviction(caller)
+                self._evict(caller)
+            elif caller in self._taken_blind:
+                self._taken_blind.remove(caller)
+                self._tell_of_loss(caller, lease.servers)
         servers_of = self._servers_in_use()
         callers = (servers_of.keys() | self._noted.keys()) & self.held.keys()
         if changed := {name: servers_of[name] for name in callers if servers_of[name] != self._noted.get(name, set())}:
@@ -79,13 +84,20 @@ class Homes:
         if monotonic() >= self._release_due:
             await self._release_idle()
 
+    async def ask_who_moved(self) -> None:
+        """For when the leases cannot be read."""
+        for caller in list(self.held):
+            if any(await self._ask_for(caller)):
+                self._evict(caller)
+
     async def _find(self, caller: str) -> Member | None:
         members = self._members
-        if not members.is_settled and (holder := await self._holder_of(caller)):
+        answers = [] if members.is_settled else await self._ask_for(caller)
+        if holder := next(filter(None, answers), None):
             self.remember(caller, holder.id)
             return holder
         try:
-            lease = self._by_hash(caller) if members.failure else await self._claim(caller)
+            lease = self._by_hash(caller, None in answers) if members.failure else await self._claim(caller)
         except StoreUnavailable as error:
             members.failed(error)
             return None
@@ -101,34 +113,47 @@ class Homes:
         self._members.learn(listed)
         return lease
 
-    async def _holder_of(self, caller: str) -> Member | None:
-        async def holds(member: Member) -> Member | None:
+    async def _ask_for(self, caller: str) -> list[Member | Literal[False] | None]:
+        """Each other replica if it is their home, False if it is not, and None if it does not say."""
+
+        async def holds(member: Member) -> Member | Literal[False] | None:
             with suppress(UpstreamFailure):
-                return member if await self._channel.ask(member, "holds", caller=caller) else None
+                return member if await self._channel.ask(member, "holds", caller=caller) else False
             return None
 
-        return next(filter(None, await asyncio.gather(*map(holds, self._members.others.values()))), None)
+        return await asyncio.gather(*map(holds, self._members.others.values()))
 
-    def _by_hash(self, caller: str) -> Lease:
+    def _by_hash(self, caller: str, is_one_silent: bool) -> Lease:
         """Replicas that see the same members choose the same one."""
         members = self._members
         home = max(
             members.serving or [members.own], key=lambda item: hashlib.sha256(f"{item.id}{caller}".encode()).digest()
         )
-        may_have_lost = members.has_unrecorded_loss or len(members.serving) <= len(members.others)
+        may_have_lost = is_one_silent or members.has_unrecorded_loss or len(members.serving) <= len(members.others)
         return Lease(home.id, self._pipeline.pool.stateful_servers() if may_have_lost else [])
 
-    def _take(self, caller: str, lost: Iterable[str]) -> None:
+    def _take(self, caller: str, lost: list[str]) -> None:
         self.held[caller] = monotonic()
         if self._members.failure:
             self._unconfirmed.add(caller)
-        for server in lost:
+            if not lost:
+                self._taken_blind.add(caller)
+        self._tell_of_loss(caller, lost)
+
+    def _tell_of_loss(self, caller: str, servers: list[str]) -> None:
+        for server in servers:
             self._noted.setdefault(caller, set()).add(server)
             self._pipeline.state_lost(caller, server)
+
+    def _evict(self, caller: str) -> None:
+        self._let_go(caller)
+        self.on_eviction(caller)
 
     def _let_go(self, caller: str) -> None:
         for table in (self.held, self._noted, self._pipeline.pool.lost_state):
             table.pop(caller, None)
+        self._unconfirmed.discard(caller)
+        self._taken_blind.discard(caller)
 
     def _servers_in_use(self) -> defaultdict[str, set[str]]:
         pool = self._pipeline.pool
@@ -140,6 +165,8 @@ class Homes:
     async def _release_idle(self) -> None:
         pipeline, now = self._pipeline, monotonic()
         busy = {key.caller for key in pipeline.pool.slots} | (+pipeline.in_flight).keys() | pipeline.audience.callers
+        # Another replica would start their allowance afresh.
+        busy |= pipeline.throttles.callers_with_spent_allowance()
         idle = [caller for caller, seen in self.held.items() if seen < now - _IDLE_SECONDS and caller not in busy]
         self._release_due = now if len(idle) > _RELEASED_AT_ONCE else now + _IDLE_SECONDS / 2
         if idle := idle[:_RELEASED_AT_ONCE]:

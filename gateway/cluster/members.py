@@ -12,6 +12,7 @@ import msgspec
 
 from gateway.background import Background
 from gateway.cluster.channel import Channel
+from gateway.config.problems import SetupError
 from gateway.store import replicas
 from gateway.store.database import Database, StoreUnavailable
 from gateway.store.replicas import Member
@@ -20,7 +21,7 @@ from gateway.upstreams.failures import UpstreamFailure
 log = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 0.5
-_SILENT_SECONDS = 2
+SILENT_SECONDS = 2
 _STATUS_SECONDS = 2
 # After an outage, the time that every replica has to write down what it took on meanwhile.
 _SETTLING_SECONDS = 10
@@ -34,6 +35,8 @@ class Members:
         self.failure: str | None = None
         # Whether a replica has gone since it could last be used.
         self.has_unrecorded_loss = False
+        # Whether each has ever answered, once it has been tried.
+        self._has_answered: dict[str, bool] = {}
         self.status: Callable[[], dict[str, Any]] = dict
         # Called when the others had given this replica up.
         self.on_rejoining: Callable[[], None] = lambda: None
@@ -50,6 +53,10 @@ class Members:
         return [member for member in (self.own, *self.others.values()) if not member.is_stopping]
 
     @property
+    def unreachable(self) -> list[str]:
+        return sorted(member.name for member in self.others.values() if self._has_answered.get(member.id) is False)
+
+    @property
     def is_settled(self) -> bool:
         """Whether the database's leases are the whole truth."""
         return monotonic() >= self._settled_at
@@ -58,25 +65,34 @@ class Members:
         self.own = self.own._replace(id=own_id)
         _, listed = await self._database.write_off_loop(replicas.beat, self.own, self._new_status(), ())
         self.learn(listed)
+        for namesake in [member for member in self.others.values() if member.name == self.own.name]:
+            if await self._is_serving(namesake):
+                raise SetupError(
+                    f"The replica at {namesake.address} is already named {namesake.name}. "
+                    "Give each its own `cluster.name`, or WICKET_CLUSTER_NAME."
+                )
         self._tasks.start(self._keep_beating())
         self._tasks.start(self._keep_watch())
+        self._tasks.start(self._keep_greeting())
 
     async def begin_leaving(self) -> None:
         self.own = self.own._replace(is_stopping=True)
         if not self.failure:
-            await self._beat()
+            await self.beat()
 
     async def leave(self) -> None:
         await self._tasks.stop()
         with suppress(StoreUnavailable):
-            await self._database.write_off_loop(replicas.remove, self.own.id)
+            if not self.failure:
+                await self._database.write_off_loop(replicas.remove, self.own.id)
 
     def learn(self, listed: list[Member]) -> None:
         before = self.others
         self.others = {item.id: item for item in listed if item.id != self.own.id and item.id not in self._gone}
         for left in before.keys() - self.others.keys():
+            self._has_answered.pop(left, None)
             # One that has finished stopping may still have answers on their way here.
-            self._tasks.start(self._hang_up_on(left, after=_SILENT_SECONDS if before[left].is_stopping else 0))
+            self._tasks.start(self._hang_up_on(left, after=SILENT_SECONDS if before[left].is_stopping else 0))
 
     def failed(self, error: StoreUnavailable) -> None:
         if not self.failure:
@@ -90,9 +106,9 @@ class Members:
     async def _keep_beating(self) -> None:
         while True:
             await asyncio.sleep(_BEAT_SECONDS)
-            await self._beat()
+            await self.beat()
 
-    async def _beat(self) -> None:
+    async def beat(self) -> None:
         gone = list(self._gone)
         try:
             was_listed, listed = await self._database.write_off_loop(replicas.beat, self.own, self._new_status(), gone)
@@ -121,10 +137,24 @@ class Members:
     async def _keep_watch(self) -> None:
         while True:
             for member in (*self.others.values(), *self._gone.values()):
-                if (self.failure or member.silence > _SILENT_SECONDS) and member.id not in self._probing:
+                if (self.failure or member.silence > SILENT_SECONDS) and member.id not in self._probing:
                     self._probing.add(member.id)
                     self._tasks.start(self._probe(member))
             await asyncio.sleep(_BEAT_SECONDS / 2)
+
+    async def _keep_greeting(self) -> None:
+        """A wrong address then shows before a caller's request has to find it."""
+        while True:
+            for member in [member for member in self.others.values() if not self._has_answered.get(member.id)]:
+                has_answered = await self._is_serving(member) is not None
+                if member.id in self.others and not self.others[member.id].is_stopping:
+                    self._has_answered[member.id] = has_answered
+            await asyncio.sleep(SILENT_SECONDS)
+
+    async def _is_serving(self, member: Member) -> bool | None:
+        with suppress(UpstreamFailure):
+            return not await self._channel.ask(member, "stopping")
+        return None
 
     async def _probe(self, member: Member) -> None:
         try:
@@ -135,6 +165,7 @@ class Members:
             if self.others.pop(member.id, None):
                 log.warning("The replica %s at %s is gone: %s", member.name, member.address, failure)
                 self._gone[member.id] = member
+                self._has_answered.pop(member.id, None)
                 self.has_unrecorded_loss |= self.failure is not None
                 await self._channel.forget(member.id)
         finally:

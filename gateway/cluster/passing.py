@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 CLIENT: Final = b"wicket-client"
 SCHEME: Final = b"wicket-scheme"
+HOST: Final = b"wicket-host"
 # Marks a message that is to be served wherever it arrives.
 COPY: Final = b"wicket-copy"
 
@@ -68,8 +69,10 @@ class Passing:
         await (reply.finish(last, status) if last or reply.is_stream else request.respond(202 if body else status))
 
     async def page(self, request: HttpRequest, member: Member) -> None:
+        # For the pages that redirect to themselves.
+        host = {HOST.decode(): request.headers[b"host"].decode("latin-1")}
         try:
-            response = await self._send(request, await request.body(_MAX_FORM), member)
+            response = await self._send(request, await request.body(_MAX_FORM), member, host)
         except UpstreamFailure:
             raise HttpRefusal(
                 503, "The replica that you signed in to has gone. Reload this page in a moment."

@@ -62,8 +62,13 @@ class RedisLimits:
     def __init__(self, url: str, members: Members, cluster_key: bytes) -> None:
         try:
             pool = BlockingConnectionPool.from_url(url, max_connections=_CONNECTIONS)
-        except ValueError:
-            raise SetupError("`cluster.redis` is malformed. Write it like redis://:password@host:6379/0") from None
+            # An unknown option shows only now.
+            pool.make_connection()  # type: ignore[no-untyped-call]
+        except (ValueError, TypeError, RedisError):
+            raise SetupError(
+                "`cluster.redis` is malformed, or has an unknown option. "
+                "Write it like redis://:password@host:6379/0, or with rediss:// for TLS."
+            ) from None
         self.is_working = True
         self._redis = Redis.from_pool(pool)
         self._take = self._redis.register_script(_TAKE)

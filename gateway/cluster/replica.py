@@ -18,10 +18,11 @@ from gateway.cluster.held import HeldElsewhere
 from gateway.cluster.holding import Holding
 from gateway.cluster.homes import Homes
 from gateway.cluster.members import Members
-from gateway.cluster.passing import CLIENT, SCHEME, Passing
+from gateway.cluster.passing import CLIENT, HOST, SCHEME, Passing
 from gateway.cluster.redis_limits import RedisLimits
 from gateway.cluster.routing import Router
 from gateway.cluster.takeover import Takeover
+from gateway.cluster.waking import Waking
 from gateway.config.problems import SetupError
 from gateway.config.schema import Config
 from gateway.config.units import HostPort
@@ -34,7 +35,7 @@ from gateway.protocol.rawjson import encode
 from gateway.store import replicas
 from gateway.store.approvals import use_ticket
 from gateway.store.database import StoreUnavailable
-from gateway.store.postgres import Postgres
+from gateway.store.postgres import Postgres, hang_up
 from gateway.store.shared import SCHEMA
 from gateway.store.state import StateDirectory
 from gateway.upstreams.failures import UpstreamFailure
@@ -87,13 +88,14 @@ class Replica:
         self.answers["holds"] = lambda caller: caller in homes.held and not members.own.is_stopping
         homes.on_eviction = self._evict
         members.status = partial(status_of, pipeline)
-        front.router = Router(pipeline, members, homes, self._takeover, self._passing)
+        front.router = Router(pipeline, members, homes, self._takeover, self._passing, waking := Waking(self._catch_up))
         front.sessions.keeper = self._takeover
         pipeline.pool.on_change = self._has_news.set
         pipeline.throttles.shared, pipeline.throttles.replicas = self._redis, lambda: len(members.serving) or 1
         pipeline.events.webhooks.is_news = self._is_news
         pipeline.cluster_status = self._status
         self._listener.start(self._serve, drain=1)
+        self._tasks.start(waking.follow())
         await members.join(process_of(pipeline.recorder.journal.chain))
         self._tasks.start(self._keep_writing_down())
         if self._redis:
@@ -147,7 +149,11 @@ class Replica:
         await self._channel.close()
         if self._redis:
             await self._redis.close()
+
+    def close(self) -> None:
+        """Last of all, once the journal is shipped."""
         self._database.close()
+        hang_up()
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = HttpRequest(scope, receive, send)
@@ -163,6 +169,8 @@ class Replica:
             return None
         client, scheme = (request.headers[name].decode() for name in (CLIENT, SCHEME))
         scope.update(client=(client, 0), scheme=scheme, is_passed=True)
+        if host := request.headers.get(HOST):
+            scope["headers"] = [(name, host if name == b"host" else value) for name, value in scope["headers"]]
         return await self._front(scope, receive, send)
 
     async def _answer(self, request: HttpRequest, topic: str, about: dict[str, str]) -> None:
@@ -193,7 +201,17 @@ class Replica:
         except StoreUnavailable as error:
             self._members.failed(error)
 
+    async def _catch_up(self) -> None:
+        await self._members.beat()
+        await self._write_down()
+        await (self._homes.ask_who_moved() if self._members.failure else self._pipeline.decisions.refresh())
+
     def _evict(self, caller: str) -> None:
+        self._front.end_streams_of(lambda other: other.name == caller)
+        self._pipeline.interrupt(
+            lambda fields: (fields.caller, fields.method) == (caller, "subscriptions/listen"),
+            "Another replica serves this caller now. Listen again.",
+        )
         self._front.sessions.give_up(caller)
         self._pipeline.pool.end_callers({caller})
 
@@ -209,6 +227,7 @@ class Replica:
             "replica": members.own.name,
             "replicas": len(members.serving),
             "callers": len(self._homes.held),
+            "unreachable": members.unreachable,
             "database_error": members.failure,
             "redis_up": self._redis.is_working if self._redis else None,
         }

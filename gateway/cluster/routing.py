@@ -11,6 +11,7 @@ from gateway.cluster.homes import Homes
 from gateway.cluster.members import Members
 from gateway.cluster.passing import COPY, Passing
 from gateway.cluster.takeover import Takeover
+from gateway.cluster.waking import Waking
 from gateway.hosts.http import HttpRefusal, HttpRequest
 from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.seals import RoundState
@@ -35,19 +36,22 @@ _VISIT, _SIGNING_IN = (re.compile(rb"\bwicket_%b=(\w+)\." % name) for name in (b
 
 class Router:
     def __init__(
-        self, pipeline: Pipeline, members: Members, homes: Homes, takeover: Takeover, passing: Passing
+        self, pipeline: Pipeline, members: Members, homes: Homes, takeover: Takeover, passing: Passing, waking: Waking
     ) -> None:
         self._pipeline = pipeline
         self._members = members
         self._homes = homes
         self._takeover = takeover
         self._passing = passing
+        self._waking = waking
 
     async def pass_message(self, request: HttpRequest, caller: Caller, only_server: str | None) -> bool:
         """False if it is to be served here."""
         if COPY in request.headers and request.is_passed:
             return False
         body = await request.body(self._pipeline.limits.request_size)
+        if self._waking.is_behind:
+            await self._waking.wait()
         session, own = request.headers.get(b"mcp-session-id"), self._members.own.id
         is_bound = session is not None or self._needs_home(request, body, caller, only_server)
         if session is None and (state := self._round_in(body)) and (state.parked or not is_bound):

@@ -37,7 +37,7 @@ class Cluster(Section):
     def _postgresql(cls, url: str) -> str:
         if "${" not in url and not url.strip().startswith(("postgresql://", "postgres://")):
             raise ValueError("this is not a PostgreSQL address. Write it like postgresql://user:password@host/name")
-        return url.strip()
+        return _unambiguous(url.strip())
 
     @field_validator("key")
     @classmethod
@@ -52,4 +52,12 @@ class Cluster(Section):
         url = (url or "").strip()
         if url and "${" not in url and not url.startswith(("redis://", "rediss://", "unix://")):
             raise ValueError("this is not a Redis address. Write it like redis://host:6379/0")
-        return url or None
+        return _unambiguous(url) or None
+
+
+def _unambiguous(url: str) -> str:
+    """A driver would take part of such a password for the host, and name it in an error."""
+    credentials = url.partition("://")[2].rpartition("@")[0]
+    if "${" not in url and not {*"@/?#"}.isdisjoint(credentials):
+        raise ValueError("its password cannot be told from its host. Percent-encode any @ / ? or # in the password")
+    return url

@@ -105,11 +105,11 @@ class Views:
         return response
 
     async def servers(self, *_: object) -> Values:
-        return {
-            "servers": await self._inventory.servers(),
-            "replicas": await self._inventory.replicas(),
-            "blocks": await self._acting.controls.blocks(),
-        }
+        health = {"servers": await self._inventory.servers(), "replicas": await self._inventory.replicas()}
+        try:
+            return {**health, "blocks": await self._acting.controls.blocks()}
+        except StoreUnavailable as error:
+            return {**health, "blocks_error": str(error)}
 
     async def server(self, _: Visit, query: Query) -> Values:
         name = query["name"]

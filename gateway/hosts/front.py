@@ -75,7 +75,7 @@ class Front:
         self.sessions.expire()
         self._pipeline.in_force.directory.tokens.maintain()
         now = time.time()
-        self._end_streams_of(lambda caller: caller.expires <= now)
+        self.end_streams_of(lambda caller: caller.expires <= now)
         self._pipeline.end_listens_expired_by(now)
 
     async def end_streams(self) -> None:
@@ -86,9 +86,9 @@ class Front:
 
     def _reloaded(self) -> None:
         self._admission = Admission(self._pipeline.in_force.setup.config)
-        self._end_streams_of(lambda caller: self._pipeline.in_force.directory.current(caller) is None)
+        self.end_streams_of(lambda caller: self._pipeline.in_force.directory.current(caller) is None)
 
-    def _end_streams_of(self, is_out: Callable[[Caller], bool]) -> None:
+    def end_streams_of(self, is_out: Callable[[Caller], bool]) -> None:
         """A session itself stays, for its host to carry on with a new credential."""
         for session in self.sessions.by_id.values():
             if session.streams and is_out(session.host.caller):

@@ -1,6 +1,7 @@
 """What operators and approvers do to a running gateway, whether by command, API or dashboard. Each act is audited."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Final
 
 from gateway.audit.journal import Journal
@@ -8,7 +9,7 @@ from gateway.config.guards import Approvals
 from gateway.config.problems import NotFound, SetupError, choose_from
 from gateway.policy.decision import Policy
 from gateway.store import approvals, blocks, tokens
-from gateway.store.database import Database, StoreUnavailable
+from gateway.store.database import Database, InDoubt, StoreUnavailable
 
 KINDS: Final = ("caller", "server", "tool")
 
@@ -40,7 +41,9 @@ class Controls:
 
     async def unblock(self, kind: str, name: str, by: str) -> dict[str, Any]:
         self._require_journal()
-        if not await self._database.write_off_loop(blocks.remove_block, kind, name):
+        with self._recording_doubt("unblock", by, kind=kind, name=name):
+            was_blocked = await self._database.write_off_loop(blocks.remove_block, kind, name)
+        if not was_blocked:
             names = [block["name"] for block in await self.blocks() if block["kind"] == kind]
             raise NotFound(
                 f"The {kind} {name[:200]!r} is not blocked. {choose_from(name, names) if names else ''}".strip()
@@ -56,8 +59,9 @@ class Controls:
 
     async def deny(self, approval: str, by: str, note: str | None = None) -> dict[str, Any]:
         """This also takes back an approval that is still unused, and ends the grant that it led to."""
-        if await self._database.write_off_loop(approvals.withdraw, approval, by, note and note[:_MAX_TEXT]):
-            return self._record("approval_decided", by, approval=approval, outcome="withdrawn")
+        with self._recording_doubt("approval_decided", by, approval=approval, outcome="withdrawn"):
+            if await self._database.write_off_loop(approvals.withdraw, approval, by, note and note[:_MAX_TEXT]):
+                return self._record("approval_decided", by, approval=approval, outcome="withdrawn")
         return await self._settle(approval, "denied", by, note, None)
 
     async def blocks(self) -> list[dict[str, Any]]:
@@ -76,7 +80,8 @@ class Controls:
         name = _proper_name(policy, kind, name) if policy else name
         entry = policy.find(None, "tools", name) if policy and kind == "tool" else None
         lasting_name = entry.lasting_name if entry else None
-        await self._database.write_off_loop(blocks.add_block, kind, name, lasting_name, by, reason)
+        with self._recording_doubt("block", by, kind=kind, name=name, reason=reason):
+            await self._database.write_off_loop(blocks.add_block, kind, name, lasting_name, by, reason)
         return self._record("block", by, kind=kind, name=name, reason=reason)
 
     async def _settle(
@@ -84,7 +89,8 @@ class Controls:
     ) -> dict[str, Any]:
         note, policy = note and note[:_MAX_TEXT], self._policy()
         lifetime = (policy.config.approvals if policy else Approvals()).expires
-        settled = await self._database.write_off_loop(approvals.settle, approval, state, by, note, lifetime, grant)
+        with self._recording_doubt("approval_decided", by, approval=approval, outcome=state, grant_seconds=grant):
+            settled = await self._database.write_off_loop(approvals.settle, approval, state, by, note, lifetime, grant)
         about = {
             "approval": approval,
             "for_caller": settled["caller"],
@@ -98,6 +104,14 @@ class Controls:
             raise StoreUnavailable(
                 "The audit journal cannot be written, so nothing can be let through. Free some space."
             )
+
+    @contextmanager
+    def _recording_doubt(self, event: str, by: str, **details: Any) -> Iterator[None]:
+        try:
+            yield
+        except InDoubt:
+            self._record(event, by, **details, cause="the database failed while storing this")
+            raise
 
     def _record(self, event: str, by: str, **details: Any) -> dict[str, Any]:
         details = {name: value for name, value in details.items() if value is not None}

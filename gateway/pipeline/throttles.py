@@ -24,7 +24,8 @@ class Limit(NamedTuple):
     whose: str
     rate: Allowance | None
     concurrency: int | None
-    is_personal: bool = False
+    # The caller, if it is theirs alone.
+    owner: str = ""
 
 
 def has_limits(config: Config) -> bool:
@@ -45,9 +46,9 @@ def limits_on(config: Config, caller: str, persona_name: str, server: str, entry
     at: Location = ("personas", persona_name)
     own_rate, own_concurrency = (holder.rate_limit, holder.concurrency) if holder else (None, None)
     if rate := own_rate or persona.rate_limit:
-        yield Limit(("callers", caller) if own_rate else at, f"the caller {caller}", rate, None, True)
+        yield Limit(("callers", caller) if own_rate else at, f"the caller {caller}", rate, None, caller)
     if concurrency := own_concurrency or persona.concurrency:
-        yield Limit(("callers", caller) if own_concurrency else at, f"the caller {caller}", None, concurrency, True)
+        yield Limit(("callers", caller) if own_concurrency else at, f"the caller {caller}", None, concurrency, caller)
     shared: list[tuple[Location, str, Throttle]] = [
         ((*at, "together"), f"the persona {persona_name}", persona.together),
         (("servers", server), f"the server {server}", settings),
@@ -138,6 +139,9 @@ class Throttles:
                 if self.shared:
                     self.shared.counted(limit)
 
+    def callers_with_spent_allowance(self) -> set[str]:
+        return {limit.owner for limit in self._full_at}
+
     def maintain(self) -> None:
         now = monotonic()
         self._full_at = {limit: full_at for limit, full_at in self._full_at.items() if full_at > now}
@@ -148,7 +152,7 @@ class Throttles:
 
     def _share_of(self, claim: Claim) -> Claim:
         """A share is at least one call. A caller's own limit is whole, as their calls then all come to one replica."""
-        if claim.limit.is_personal or (parts := self.replicas()) == 1:
+        if claim.limit.owner or (parts := self.replicas()) == 1:
             return claim
         cost, most = claim.cost * parts, claim.most and max(claim.most // parts, 1)
         return Claim(claim.limit, cost, max(claim.period, cost), claim.running, most)

@@ -20,6 +20,10 @@ class StoreUnavailable(SetupError):
     pass
 
 
+class InDoubt(StoreUnavailable):
+    """The database failed while it was committing."""
+
+
 @dataclass(frozen=True)
 class Schema:
     """`name` is also its folder in `migrations`, whose last revision is `revision`."""

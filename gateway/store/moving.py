@@ -40,6 +40,7 @@ def move_to_cluster(state: StateDirectory) -> dict[str, int] | None:
     with closing(index.open_index(source)) as old, closing(index.open_index(destination)) as new:
         # The rest of the index is made again from the journal.
         _copy(index.marks, old, new)
+    state.mark_clustered()
     for path in sorted(state.unmoved(), key=lambda path: path.suffix != ".db"):
         for part in path.parent.glob(f"{path.name}*"):
             part.replace(state.folder("moved") / part.name)

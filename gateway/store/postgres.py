@@ -2,15 +2,19 @@
 
 import asyncio
 import atexit
+import socket
+import threading
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import sqlalchemy as sql
 
 from gateway.config.problems import SetupError
-from gateway.store.database import Database, Schema, StoreUnavailable
+from gateway.store.database import Database, InDoubt, Schema, StoreUnavailable
 from gateway.store.state import StateDirectory
 
 try:
@@ -41,6 +45,7 @@ _WRITING = (
     "SET LOCAL lock_timeout = '15s'; SET LOCAL idle_in_transaction_session_timeout = '20s'; "
     "SELECT pg_advisory_xact_lock({})"
 )
+_connections: "WeakSet[psycopg.Connection[Any]]" = WeakSet()
 
 
 class Postgres(Database):
@@ -62,16 +67,39 @@ class Postgres(Database):
         super().__init__(_engine_for(state.cluster.database), schema, threads)
         self._writing = _WRITING.format(zlib.crc32(f"wicket {writers or schema.name}".encode()))
         self._patience = patience
+        self._this_thread = threading.local()
 
     async def off_loop(self, work: Callable[[], T]) -> T:
+        """Work that is given up is never committed afterwards, unless `InDoubt` says so."""
+        # Whichever thread sets it first decides.
+        fate: dict[str, bool] = {}
+
+        def watched() -> T:
+            self._this_thread.fate = fate
+            return work()
+
         try:
             async with asyncio.timeout(self._patience):
-                return await super().off_loop(work)
+                return await super().off_loop(watched)
         except TimeoutError:
-            raise self._unavailable(f"it did not answer within {self._patience:g} s") from None
+            failure = self._unavailable(f"it did not answer within {self._patience:g} s")
+        except StoreUnavailable as error:
+            failure = error
+        if fate.setdefault("commits", False):
+            raise InDoubt(f"{failure} The change may have been stored.")
+        raise failure
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _transact(self, work: Callable[[sql.Connection], T], *, is_write: bool) -> T:
+        def unless_given_up(connection: sql.Connection) -> T:
+            result = work(connection)
+            if not getattr(self._this_thread, "fate", {}).setdefault("commits", True):
+                raise self._unavailable("it answered too late")
+            return result
+
+        return super()._transact(unless_given_up if is_write else work, is_write=is_write)
 
     def _begin(self, connection: sql.Connection, *, is_write: bool) -> None:
         connection.exec_driver_sql(self._writing if is_write else _READING)
@@ -88,6 +116,13 @@ class Postgres(Database):
         )
 
 
+def hang_up() -> None:
+    """Frees the threads that wait on a frozen server, which would keep the process from ending."""
+    for connection in list(_connections):
+        with suppress(psycopg.Error, OSError), socket.socket(fileno=socket.dup(connection.fileno())) as wire:
+            wire.shutdown(socket.SHUT_RDWR)
+
+
 @cache
 def _engine_for(url: str) -> sql.Engine:
     """One pool for the process."""
@@ -96,7 +131,7 @@ def _engine_for(url: str) -> sql.Engine:
     except psycopg.Error:
         # Its own message quotes the address, password and all.
         raise SetupError(
-            "`cluster.database` is malformed. Percent-encode any @ : / % or space in its password."
+            "`cluster.database` is malformed. Percent-encode any % or space in its password, and check its options."
         ) from None
 
     def connect() -> Any:
@@ -104,6 +139,7 @@ def _engine_for(url: str) -> sql.Engine:
         connection = psycopg.connect(**settings, prepare_threshold=None)
         for dumper in (StrDumper, StrDumperUnknown):
             connection.adapters.register_dumper(str, type("WithoutNul", (_WithoutNul, dumper), {}))
+        _connections.add(connection)
         return connection
 
     engine = sql.create_engine(

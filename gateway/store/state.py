@@ -13,6 +13,8 @@ from gateway.config.schema import Config
 
 KEY_NAMES: Final = ("audit.key", "secret.key", "tokens.key", "replicas.key")
 
+_CLUSTERED = "clustered"
+
 
 class StateDirectory:
     def __init__(self, root: Path, packages: Path | None = None, cluster: Cluster | None = None) -> None:
@@ -46,6 +48,10 @@ class StateDirectory:
     def unmoved(self) -> list[Path]:
         """What one process stored here, which a cluster would pass over."""
         return [path for name in (*KEY_NAMES, "control.db", "index.db") if (path := self.root / name).exists()]
+
+    def mark_clustered(self) -> None:
+        with suppress(OSError):
+            (self.folder() / _CLUSTERED).touch()
 
     @cached_property
     def _shared_keys(self) -> dict[str, bytes]:
@@ -88,4 +94,9 @@ def _draft(path: Path, content: bytes, mode: int = 0o600, *, durable: bool) -> P
 
 
 def open_state(config: Config) -> StateDirectory:
+    if config.cluster is None and os.path.exists(config.state_dir / _CLUSTERED):
+        raise SetupError(
+            f"{config.state_dir} belongs to a cluster, whose blocks, approvals and keys are in its database. "
+            "Put `cluster` back, or set `state_dir` to a new folder to start without them."
+        )
     return StateDirectory(config.state_dir, config.package_dir, config.cluster)

@@ -8,9 +8,10 @@ import socket
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 import redis
 
@@ -90,6 +91,20 @@ class Postgres(Service):
     def start(self):
         command = [program("postgres"), "-D", self.folder, "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
         return self.run(command, self._answers, **self._user)
+
+    @contextmanager
+    def frozen(self):
+        (server := psutil.Process(self.process.pid)).suspend()
+        processes = [server, *server.children()]
+        try:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     def new_database(self):
         self.query(self._url("postgres"), f"CREATE DATABASE {(name := f'wicket{next(self._names)}')}")

@@ -32,4 +32,7 @@
 {{- if and .Values.httpRoute.enabled (not (and .Values.httpRoute.hostnames .Values.httpRoute.parentRefs)) -}}
   {{- fail "A route needs a Gateway, and names for Wicket to answer to. Set httpRoute.parentRefs and httpRoute.hostnames." -}}
 {{- end -}}
+{{- if and (or .Values.ingress.enabled .Values.httpRoute.enabled) (not (or .Values.publicUrl .Values.existingConfigMap (fromYaml .Values.config).public_url)) -}}
+  {{- fail "Links for signing in and approving would name the pod's own address. Set publicUrl, such as https://mcp.example.com." -}}
+{{- end -}}
 {{- end -}}
