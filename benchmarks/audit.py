@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 
+from benchmarks.document import write_content
 from benchmarks.rig import BIN, HERE
 from gateway import __version__
 from gateway.audit.chain import FIRST_PREVIOUS, AuditKey, Head, file_name, load_key
@@ -37,9 +38,7 @@ ENDINGS = {"ok": 940, "tool_error": 25, "denied": 20, "rate_limited": 6, "timeou
 
 
 def make_gateway(folder: Path) -> None:
-    document = folder / "document.txt"
-    document.write_text("A document.\n")
-    echo = {"command": sys.executable, "args": [str(HERE / "echo.py"), str(document)]}
+    echo = {"command": sys.executable, "args": [str(HERE / "echo.py"), str(write_content(folder))]}
     config = {
         "listen": "127.0.0.1:0",
         "servers": dict.fromkeys(SERVERS, echo),

@@ -1,15 +1,17 @@
 -- Numbers every call and checks every reply.
--- Arguments: the request, with <id> for its number; then files, one of which each reply must contain.
+-- Arguments: the request, with <id> for its number; lines that each reply must contain, written the same way; then
+-- files, one of which each reply must contain.
 -- wrk runs this on one thread, which is what keeps the ids unique.
 
-local template, documents, pending, last_id = nil, {}, {}, 0
+local template, expected, documents, pending, last_id = nil, {}, {}, {}, 0
 wrong, first_wrong = 0, "" -- Global, so that done() can read them from the thread.
 
 function init(args)
   template = args[1]
-  for i = 2, #args do
+  for line in args[2]:gmatch("[^\n]+") do table.insert(expected, line) end
+  for i = 3, #args do
     local file = assert(io.open(args[i], "rb"))
-    documents[i - 1] = file:read("*a")
+    documents[i - 2] = file:read("*a")
     file:close()
   end
 end
@@ -36,7 +38,9 @@ local function fault(status, body)
   if not id or not pending[id] then return "no call awaits this id" end
   pending[id] = nil
   if not value_of(body, "result") or value_of(body, "isError") == "true" then return "an error" end
-  if not contains(body, '"call ' .. id .. '"') then return "not this call's message" end
+  for _, piece in ipairs(expected) do
+    if not contains(body, (piece:gsub("<id>", id))) then return "it lacks " .. piece end
+  end
   for _, document in ipairs(documents) do
     if contains(body, document) then return nil end
   end

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.cases import CASES
+from benchmarks.cases import CASES, HTTP
 from benchmarks.contenders import Endpoint, direct
 from benchmarks.host import prepare_call
 from benchmarks.measure import cpu_seconds, measure
@@ -35,14 +35,13 @@ def until_indexed(cluster: Cluster) -> None:
 def main() -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="cluster-", dir=CACHE))
-    rig, rows = Rig(folder, gateway_core=1, load_core=0, session_upstream=False), []
-    rig.document.write_text("")
+    rig, rows = Rig(folder, gateway_core=1, load_core=0), []
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, folder)
         stack.callback((postgres := Postgres()).close)
         stack.callback((redis := Redis()).stop)
         stack.callback((cluster := Cluster(folder, postgres.new_database(), redis.url, size=2)).close)
-        echo = {"url": stack.enter_context(direct(rig, "http")).url}
+        echo = {"url": stack.enter_context(direct(rig, HTTP)).url}
         cluster.serve({"echo": echo, "limited": echo | {"rate_limit": "1000000/second"}})
         processes = [psutil.Process(replica.process.pid) for replica in cluster.replicas]
         signed_in = {"Authorization": f"Bearer {key_of('admin')}"}

@@ -1,21 +1,27 @@
 """How each contender is put in front of the echo upstream."""
 
+import hashlib
 import json
-import os
 import secrets
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import Template
+from typing import Any
 
 import psutil
+from ruamel.yaml import YAML
 
-from benchmarks.cases import ERAS, Era, Upstream
+from benchmarks.cases import ERAS, Era, Stage
 from benchmarks.issuer import issuer_and_token
 from benchmarks.rig import BIN, CACHE, HERE, Command, Rig, answers, free_port, listens, pinned, run
+
+# A server, as a host's configuration file has it.
+Entry = dict[str, str | list[str]]
 
 
 @dataclass(frozen=True)
@@ -24,31 +30,32 @@ class Endpoint:
     process: psutil.Process
     headers: Mapping[str, str] = field(default_factory=dict)
     prefix: str = ""
+    uri_prefix: str = ""
+    ready_seconds: float = 0
 
 
 @dataclass(frozen=True)
 class Contender:
     title: str
-    start: Callable[[Rig, Upstream], AbstractContextManager[Endpoint]]
+    start: Callable[[Rig, Stage], AbstractContextManager[Endpoint]]
     eras: tuple[Era, ...] = ERAS
 
 
 @contextmanager
-def direct(rig: Rig, upstream: Upstream) -> Iterator[Endpoint]:
+def direct(rig: Rig, stage: Stage) -> Iterator[Endpoint]:
     """The echo server on HTTP. It is the baseline for stdio too, which wrk cannot speak."""
     port = free_port()
-    with rig.running("echo", [*rig.echo_command(), "--port", str(port)], lambda: listens(port)) as process:
-        yield Endpoint(f"http://127.0.0.1:{port}/{'stream' if upstream == 'sse' else 'json'}", process)
+    with rig.running("echo", [*rig.echo_command(stage), "--port", str(port)], lambda: listens(port)) as process:
+        yield Endpoint(f"http://127.0.0.1:{port}/{'stream' if stage.transport == 'sse' else 'json'}", process)
 
 
 @contextmanager
-def echo_server(rig: Rig, upstream: Upstream) -> Iterator[dict[str, str | list[str]]]:
-    """The upstream, as an entry of a host's configuration file."""
-    if upstream == "stdio":
-        command, *args = rig.echo_command()
+def echo_server(rig: Rig, stage: Stage) -> Iterator[Entry]:
+    if stage.transport == "stdio":
+        command, *args = rig.echo_command(stage)
         yield {"command": command, "args": args}
     else:
-        with direct(rig, upstream) as echo:
+        with direct(rig, stage) as echo:
             yield {"url": echo.url}
 
 
@@ -66,54 +73,71 @@ def environment(name: str) -> Path:
     return folder / "bin"
 
 
-@contextmanager
-def wicket(rig: Rig, upstream: Upstream, **more: object) -> Iterator[Endpoint]:
-    port, key = free_port(), secrets.token_urlsafe(32)
-    url, env = f"http://127.0.0.1:{port}", os.environ | {"BENCH_KEY": key}
-    config = Path(tempfile.mkdtemp(prefix=f"wicket-{upstream}-", dir=rig.folder), "wicket.yaml")
-    with echo_server(rig, upstream) as server:
-        settings = {
-            "listen": f"127.0.0.1:{port}",
-            "servers": {"echo": server},
-            "personas": {"writer": {"access": "write"}},
-            "callers": {"bench": {"persona": "writer", "key": "${BENCH_KEY}"}},
-            **more,
-        }
-        config.write_text(json.dumps(settings, indent=2))
-        run([BIN / "wicket", "lock", "--yes", "-c", config], env)
-        serve = pinned(rig.gateway_core, [BIN / "wicket", "serve", "-c", config])
-        with rig.running("wicket", serve, lambda: answers(f"{url}/readyz"), env) as process:
-            yield Endpoint(f"{url}/mcp", process, {"Authorization": f"Bearer {key}"}, prefix="echo__")
+def locked_config(rig: Rig, stage: Stage, server: Entry, **more: object) -> Path:
+    settings: dict[str, Any] = {"servers": {"echo": server}, "personas": {"writer": {"access": "write"}}, **more}
+    if stage.is_crowded:
+        add_crowd(settings, server)
+    config = Path(tempfile.mkdtemp(prefix="wicket-", dir=rig.folder), "wicket.yaml")
+    YAML().dump(settings, config)
+    run([BIN / "wicket", "lock", "--yes", "-c", config])
+    return config
+
+
+def add_crowd(settings: dict[str, Any], server: Entry) -> None:
+    settings["servers"] |= {f"s{n}": dict(server) for n in range(199)}
+    for n in range(99):
+        servers = [f"s{other}" for other in range(n, 199, 4)]
+        settings["personas"][f"p{n}"] = {"access": "write", "servers": servers, "deny": [f"s{n}__write"]}
+    settings["callers"] |= {f"c{n}": holder(f"p{n % 99}", secrets.token_urlsafe(32)) for n in range(9999)}
+
+
+def holder(persona: str, key: str) -> dict[str, str]:
+    return {"persona": persona, "key_sha256": hashlib.sha256(key.encode()).hexdigest()}
 
 
 @contextmanager
-def wicket_with_jwt(rig: Rig, upstream: Upstream) -> Iterator[Endpoint]:
+def wicket(rig: Rig, stage: Stage, **more: object) -> Iterator[Endpoint]:
+    address, key = f"127.0.0.1:{free_port()}", secrets.token_urlsafe(32)
+    with echo_server(rig, stage) as server:
+        config = locked_config(rig, stage, server, listen=address, callers={"bench": holder("writer", key)}, **more)
+        serve, started = pinned(rig.gateway_core, [BIN / "wicket", "serve", "-c", config]), time.monotonic()
+        with rig.running("wicket", serve, lambda: answers(f"http://{address}/readyz")) as process:
+            headers, took = {"Authorization": f"Bearer {key}"}, time.monotonic() - started
+            yield Endpoint(f"http://{address}/mcp", process, headers, "echo__", "wicket.echo+", took)
+
+
+@contextmanager
+def wicket_with_jwt(rig: Rig, stage: Stage) -> Iterator[Endpoint]:
     with issuer_and_token("wicket") as (issuer, token):
         oidc = {"issuer": issuer, "audience": "wicket", "personas": {"group-1": "writer"}}
-        with wicket(rig, upstream, oidc=oidc) as endpoint:
+        with wicket(rig, stage, oidc=oidc) as endpoint:
             yield replace(endpoint, headers={"Authorization": f"Bearer {token}"})
 
 
+def fastmcp_command(server: Entry) -> Command:
+    return [environment("fastmcp") / "python", HERE / "peers" / "fastmcp_proxy.py", json.dumps(server)]
+
+
 @contextmanager
-def fastmcp(rig: Rig, upstream: Upstream) -> Iterator[Endpoint]:
-    script = [environment("fastmcp") / "python", HERE / "peers" / "fastmcp_proxy.py"]
-    with echo_server(rig, upstream) as server:
+def fastmcp(rig: Rig, stage: Stage) -> Iterator[Endpoint]:
+    with echo_server(rig, stage) as server:
         port = free_port()
-        with peer(rig, "fastmcp", [*script, str(port), json.dumps(server)], port) as endpoint:
+        options = ["--port", str(port), *(["--progress"] if stage.has_progress else [])]
+        with peer(rig, "fastmcp", [*fastmcp_command(server), *options], port) as endpoint:
             yield endpoint
 
 
 @contextmanager
-def mcp_proxy(rig: Rig, upstream: Upstream) -> Iterator[Endpoint]:
+def mcp_proxy(rig: Rig, stage: Stage) -> Iterator[Endpoint]:
     program, port = environment("mcp-proxy") / "mcp-proxy", free_port()
     options = ["--port", str(port), "--log-level", "WARNING"]
-    with peer(rig, "mcp-proxy", [program, *options, "--", *rig.echo_command()], port) as endpoint:
+    with peer(rig, "mcp-proxy", [program, *options, "--", *rig.echo_command(stage)], port) as endpoint:
         yield endpoint
 
 
 @contextmanager
-def nginx(rig: Rig, upstream: Upstream) -> Iterator[Endpoint]:
-    with direct(rig, upstream) as echo:
+def nginx(rig: Rig, stage: Stage) -> Iterator[Endpoint]:
+    with direct(rig, stage) as echo:
         port, config = free_port(), rig.folder / "nginx.conf"
         _, _, address, path = echo.url.split("/")
         template = Template((HERE / "peers" / "nginx.conf").read_text())

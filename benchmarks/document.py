@@ -1,7 +1,10 @@
-"""Text like that of real tool results. A run of one letter would flatter parsers and scanners."""
+"""Content like that of real servers. A run of one letter would flatter parsers and scanners."""
 
 import json
 import random
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 WORDS = (
     "the a of to and in is for with that request server token cache key value error retry timeout user session "
@@ -17,6 +20,7 @@ ABROAD = [
 ]
 
 
+@cache
 def mixed_text(size: int) -> str:
     """Return `size` bytes of prose, code, logs, JSON and other scripts, the same each time."""
     rng = random.Random(0)
@@ -35,3 +39,41 @@ def mixed_text(size: int) -> str:
         ]
         text += rng.choice(passages).encode() + b"\n"
     return text[:size].decode(errors="ignore")
+
+
+def tools(count: int) -> list[dict[str, Any]]:
+    """Definitions of about 600 bytes each."""
+    rng, vocabulary = random.Random(0), WORDS.split()
+
+    def prose(words: int) -> str:
+        return " ".join(rng.choices(vocabulary, k=words)).capitalize() + "."
+
+    def schema() -> dict[str, Any]:
+        fields = {name: {"type": "string", "description": prose(8)} for name in rng.sample(vocabulary, 4)}
+        return {"type": "object", "properties": fields, "required": list(fields)[:1]}
+
+    return [{"name": f"tool_{number}", "description": prose(25), "inputSchema": schema()} for number in range(count)]
+
+
+def report() -> dict[str, Any]:
+    """A result of rows, given both as structured content and as text."""
+    rng, vocabulary = random.Random(0), WORDS.split()
+    rows = [
+        {
+            "id": rng.randrange(10**6),
+            "title": " ".join(rng.choices(vocabulary, k=8)) + f" ({rng.choice(ABROAD)})",
+            "url": f"https://example.com/{rng.choice(vocabulary)}/{rng.randbytes(8).hex()}",
+            "labels": rng.sample(vocabulary, 3),
+            "score": rng.random(),
+        }
+        for _ in range(20)
+    ]
+    return {"content": [{"type": "text", "text": json.dumps(rows)}], "structuredContent": {"rows": rows}}
+
+
+def write_content(folder: Path, document_bytes: int = 0, more_tools: int = 0) -> Path:
+    """The file that the echo server reads."""
+    path = folder / f"content-{document_bytes}-{more_tools}.json"
+    content = {"document": mixed_text(document_bytes), "report": report(), "tools": tools(more_tools)}
+    path.write_text(json.dumps(content, ensure_ascii=False), "utf-8")
+    return path

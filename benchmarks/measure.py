@@ -8,8 +8,9 @@ import psutil
 
 from benchmarks.cases import Case, Era
 from benchmarks.contenders import Endpoint
+from benchmarks.document import mixed_text
 from benchmarks.host import prepare_call
-from benchmarks.rig import HERE, BenchmarkError, Rig, pinned, run
+from benchmarks.rig import HERE, BenchmarkError, Rig, peak_bytes, pinned, run
 
 
 @dataclass(frozen=True)
@@ -19,15 +20,17 @@ class Figures:
     p99_ms: float
     cpu_ms_a_call: float
     peak_mb: float
-    children_mb: float
+    # Above what it held before its first call.
+    growth_mb: float
+    ready_seconds: float
 
 
-def measure(rig: Rig, endpoint: Endpoint, case: Case, era: Era, seconds: int) -> Figures:
+def measure(rig: Rig, endpoint: Endpoint, case: Case, era: Era, seconds: int, at_rest: int = 0) -> Figures:
     call, process = prepare_call(endpoint, case, era), endpoint.process
-    wrk = ["wrk", "--threads=1", f"--connections={case.connections}", f"--duration={seconds}s", "--timeout=30s"]
+    wrk = ["wrk", "--threads=1", f"--connections={case.connections}", f"--duration={seconds}s", "--timeout=120s"]
     wrk += [f"--header={name}: {value}" for name, value in call.headers.items()]
-    documents = encoded_documents(rig) if case.tool == "large" else []
-    command = pinned(rig.load_core, [*wrk, "--script", HERE / "calls.lua", endpoint.url, "--", call.body, *documents])
+    arguments = [call.body, "\n".join(call.expected), *encoded_documents(rig, case.stage.document_bytes)]
+    command = pinned(rig.load_core, [*wrk, "--script", HERE / "calls.lua", endpoint.url, "--", *arguments])
 
     cpu_before = cpu_seconds(process)
     summary, _, first_wrong = run(command).partition("\nRESULT ")[2].partition("\n")
@@ -41,23 +44,19 @@ def measure(rig: Rig, endpoint: Endpoint, case: Case, era: Era, seconds: int) ->
         p99_ms=result["p99_us"] / 1e3,
         cpu_ms_a_call=(cpu_seconds(process) - cpu_before) * 1e3 / result["calls"],
         peak_mb=peak_bytes(process) / 1e6,
-        children_mb=sum(child.memory_info().rss for child in process.children(recursive=True)) / 1e6,
+        growth_mb=(peak_bytes(process) - at_rest) / 1e6,
+        ready_seconds=endpoint.ready_seconds,
     )
 
 
-def encoded_documents(rig: Rig) -> list[Path]:
+def encoded_documents(rig: Rig, size: int) -> list[Path]:
     """Write the document as JSON both ways, since a gateway is free to escape what is not ASCII."""
-    text, paths = rig.document.read_text("utf-8"), [rig.folder / "utf8.json", rig.folder / "ascii.json"]
-    for path, escape in zip(paths, (False, True), strict=True):
-        path.write_text(json.dumps(text, ensure_ascii=escape), "utf-8")
-    return paths
+    paths = {rig.folder / "utf8.json": False, rig.folder / "ascii.json": True} if size else {}
+    for path, escape in paths.items():
+        path.write_text(json.dumps(mixed_text(size), ensure_ascii=escape), "utf-8")
+    return list(paths)
 
 
 def cpu_seconds(process: psutil.Process) -> float:
     times = process.cpu_times()
     return float(times.user + times.system)
-
-
-def peak_bytes(process: psutil.Process) -> int:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024

@@ -61,7 +61,7 @@ def main() -> None:
     (folder / "wicket.yaml").write_text(json.dumps(config | {"audit": {"compress_after": "3650d"}}))
     env = os.environ | {"WICKET_LISTEN": url.removeprefix("http://")}
     with (
-        Rig(folder, 0, 0, False).running("wicket", [BIN / "wicket", "serve"], lambda: answers(f"{url}/readyz"), env),
+        Rig(folder, 0, 0).running("wicket", [BIN / "wicket", "serve"], lambda: answers(f"{url}/readyz"), env),
         httpx2.Client(base_url=url, trust_env=False, timeout=60) as browser,
     ):
         browser.post("/ui/sign-in", data={"key": KEY})

@@ -2,7 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from benchmarks.cases import CASES, ERAS, MEMORY_TARGET_MB, Case, Era
+from benchmarks.cases import (
+    CASES,
+    CROWD_READY_SECONDS,
+    ERAS,
+    HTTP,
+    MEMORY_FOR_A_MESSAGE,
+    MEMORY_TARGET_MB,
+    STDIO,
+    Case,
+    Era,
+)
 from benchmarks.contenders import CONTENDERS
 from benchmarks.measure import Figures
 
@@ -30,10 +40,10 @@ def case_section(results: Results, case: Case, sync_ms: float) -> str:
             notes += [f"{contender.title} cannot serve {era} hosts." for era in ERAS if era not in contender.eras]
     if case.is_latency:
         notes.append("Added: the median, less that of the echo server called directly over HTTP.")
-    if case.tool == "write":
+    if case.work == "write":
         notes.append(f"One append and fdatasync on this disk takes {sync_ms:.2f} ms ({1e3 / sync_ms:,.0f} a second).")
     lead = "Added ms" if case.is_latency else "Calls/s"
-    head = ["Gateway", "Host", lead, "p50 ms", "p99 ms", "CPU ms/call", "Peak MB", "Children MB"]
+    head = ["Gateway", "Host", lead, "p50 ms", "p99 ms", "CPU ms/call", "Peak MB"]
     title = f"## {case.title}, {case.connections} connection{'' if case.is_latency else 's'}"
     return "\n\n".join([title, table(head, rows), *notes])
 
@@ -42,7 +52,7 @@ def cells(results: Results, case: Case, name: str, era: Era) -> list[str]:
     figures = results[case.name, name, era]
     lead = f"{added_ms(results, case, name, era):.3f}" if case.is_latency else f"{figures.rate:,.0f}"
     times = (figures.p50_ms, figures.p99_ms, figures.cpu_ms_a_call)
-    return [lead, *(f"{ms:.3f}" for ms in times), f"{figures.peak_mb:.0f}", f"{figures.children_mb:.0f}"]
+    return [lead, *(f"{ms:.3f}" for ms in times), f"{figures.peak_mb:.0f}"]
 
 
 def added_ms(results: Results, case: Case, name: str, era: Era) -> float:
@@ -61,8 +71,7 @@ def comparisons(results: Results, case: Case) -> Iterator[list[str]]:
         if (case.name, "wicket", era) not in results:
             continue
         ours = speed(results, case, "wicket", era)
-        if case.beside and (other := results.get((case.beside, "wicket", era))):
-            yield [case.name, era, f"{ours / other.rate:.0%} of its rate in `{case.beside}`", "", ""]
+        yield from ([case.name, era, *row] for row in own_targets(results, case, era))
         for name in case.contenders:
             theirs = {e: speed(results, case, name, e) for e in ERAS if (case.name, name, e) in results}
             if name in ("wicket", "direct") or not theirs:
@@ -77,10 +86,28 @@ def comparisons(results: Results, case: Case) -> Iterator[list[str]]:
                 yield [case.name, era, figure, "", ""]
 
 
+def own_targets(results: Results, case: Case, era: Era) -> Iterator[list[str]]:
+    figures = results[case.name, "wicket", era]
+    if case.beside and (other := results.get((case.beside, "wicket", era))):
+        share = figures.rate / other.rate
+        goal = [f"{case.share:.0%}", verdict(share >= case.share)] if case.share else ["", ""]
+        yield [f"{share:.0%} of its rate in `{case.beside}`", *goal]
+    if limit := case.p99_under_ms:
+        yield [f"p99 of {figures.p99_ms:,.0f} ms", f"under {limit:,} ms", verdict(figures.p99_ms < limit)]
+    if case.stage.is_crowded and era == ERAS[0]:
+        ready = figures.ready_seconds
+        yield [f"ready in {ready:.1f} s", f"under {CROWD_READY_SECONDS} s", verdict(ready < CROWD_READY_SECONDS)]
+    if case.work == "document" and case.connections == 1:
+        times = figures.growth_mb * 1e6 / case.stage.document_bytes
+        goal = [f"under {MEMORY_FOR_A_MESSAGE}x", verdict(times < MEMORY_FOR_A_MESSAGE)]
+        yield [f"memory grew by {times:.1f}x the message", *goal]
+
+
 def memory(results: Results) -> Iterator[list[str]]:
-    if peaks := [figures.peak_mb for (_, name, _), figures in results.items() if name == "wicket"]:
+    plain = {case.name for case in CASES if case.stage in (HTTP, STDIO)}
+    if peaks := [figures.peak_mb for (case, name, _), figures in results.items() if name == "wicket" and case in plain]:
         figure = f"{max(peaks):.0f} MB resident at most, children apart"
-        yield ["all", "", figure, f"under {MEMORY_TARGET_MB} MB", verdict(max(peaks) < MEMORY_TARGET_MB)]
+        yield ["small calls", "", figure, f"under {MEMORY_TARGET_MB} MB", verdict(max(peaks) < MEMORY_TARGET_MB)]
 
 
 def verdict(met: bool) -> str:

@@ -12,6 +12,9 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.cases import Stage
+from benchmarks.document import write_content
+
 HERE = Path(__file__).parent
 # Under the checkout rather than the temporary folder, which may be in memory and make syncs free.
 CACHE = HERE.parent / ".cache" / "bench"
@@ -34,16 +37,12 @@ class Rig:
     folder: Path
     gateway_core: int
     load_core: int
-    session_upstream: bool
 
-    @property
-    def document(self) -> Path:
-        return self.folder / "document.txt"
-
-    def echo_command(self) -> list[str]:
+    def echo_command(self, stage: Stage) -> list[str]:
         """Pinned in the command itself, since a stdio child would inherit its gateway's core."""
-        flags = ["--session-only"] if self.session_upstream else []
-        return pinned(self.load_core, [sys.executable, HERE / "echo.py", self.document, *flags])
+        content = write_content(self.folder, stage.document_bytes, stage.more_tools)
+        flags = ["--session-only"] if stage.is_session_only else []
+        return pinned(self.load_core, [sys.executable, HERE / "echo.py", content, *flags])
 
     @contextmanager
     def running(
@@ -59,7 +58,7 @@ class Rig:
             while not ready():
                 if child.poll() is not None or time.monotonic() > deadline:
                     raise BenchmarkError(f"{name} did not start:\n{log.read_text()[-2000:]}")
-                time.sleep(0.05)
+                time.sleep(0.02)
             yield psutil.Process(child.pid)
         finally:
             child.terminate()
@@ -97,3 +96,8 @@ def answers(url: str) -> bool:
             return True
     except OSError:
         return False
+
+
+def peak_bytes(process: psutil.Process) -> int:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024

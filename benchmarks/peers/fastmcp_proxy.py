@@ -1,8 +1,7 @@
 """FastMCP's proxy at its fastest: one connected client, JSON replies, uvloop, httptools and no access log."""
 
+import argparse
 import json
-import sys
-from typing import Any
 
 import uvloop
 from fastmcp import Client
@@ -10,12 +9,25 @@ from fastmcp.client.transports import StdioTransport
 from fastmcp.server import create_proxy
 
 
-async def serve(port: int, server: dict[str, Any]) -> None:
-    async with Client(server.get("url") or StdioTransport(**server)) as client:
-        await create_proxy(client).run_http_async(
-            host="127.0.0.1", port=port, json_response=True, log_level="warning", show_banner=False
+async def serve(options: argparse.Namespace) -> None:
+    target = options.server.get("url") or StdioTransport(**options.server)
+    async with Client(target) as client:
+        # Progress reaches its own host only through a client for each request, and only on an event stream.
+        proxy = create_proxy(target if options.progress else client)
+        if options.port is None:
+            return await proxy.run_stdio_async(log_level="warning", show_banner=False)
+        return await proxy.run_http_async(
+            host="127.0.0.1",
+            port=options.port,
+            json_response=not options.progress,
+            log_level="warning",
+            show_banner=False,
         )
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(int(sys.argv[1]), json.loads(sys.argv[2])))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("server", type=json.loads)
+    parser.add_argument("--port", type=int)
+    parser.add_argument("--progress", action="store_true")
+    uvloop.run(serve(parser.parse_args()))
