@@ -52,7 +52,10 @@ def tools(count: int) -> list[dict[str, Any]]:
         fields = {name: {"type": "string", "description": prose(8)} for name in rng.sample(vocabulary, 4)}
         return {"type": "object", "properties": fields, "required": list(fields)[:1]}
 
-    return [{"name": f"tool_{number}", "description": prose(25), "inputSchema": schema()} for number in range(count)]
+    return [
+        {"name": f"tool_{n}", "description": prose(25), "inputSchema": schema(), "annotations": {"readOnlyHint": True}}
+        for n in range(count)
+    ]
 
 
 def report() -> dict[str, Any]:

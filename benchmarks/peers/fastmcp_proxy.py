@@ -7,13 +7,14 @@ import uvloop
 from fastmcp import Client
 from fastmcp.client.transports import StdioTransport
 from fastmcp.server import create_proxy
+from fastmcp.server.providers.proxy import ProxyClient
 
 
 async def serve(options: argparse.Namespace) -> None:
     target = options.server.get("url") or StdioTransport(**options.server)
-    async with Client(target) as client:
-        # Progress reaches its own host only through a client for each request, and only on an event stream.
-        proxy = create_proxy(target if options.progress else client)
+    # Progress reaches a host only through a ProxyClient, and only on an event stream.
+    async with (ProxyClient if options.progress else Client)(target) as client:
+        proxy = create_proxy(client)
         if options.port is None:
             return await proxy.run_stdio_async(log_level="warning", show_banner=False)
         return await proxy.run_http_async(
