@@ -77,7 +77,7 @@ class Holding:
 
     async def take_input(self, request: HttpRequest, process: str) -> None:
         # The gateway adds to what a host sent.
-        message, found = await request.body(2 * self._pipeline.limits.request_size), self.processes.get(process)
+        message, found = await request.read(2 * self._pipeline.limits.request_size), self.processes.get(process)
         if found is None or found.transport is None:
             raise HttpRefusal(404, "There is no such process.")
         try:

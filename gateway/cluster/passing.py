@@ -72,7 +72,7 @@ class Passing:
         # For the pages that redirect to themselves.
         host = {HOST.decode(): request.headers[b"host"].decode("latin-1")}
         try:
-            response = await self._send(request, await request.body(_MAX_FORM), member, host)
+            response = await self._send(request, await request.read(_MAX_FORM), member, host)
         except UpstreamFailure:
             raise HttpRefusal(
                 503, "The replica that you signed in to has gone. Reload this page in a moment."

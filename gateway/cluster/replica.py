@@ -94,7 +94,7 @@ class Replica:
         pipeline.throttles.shared, pipeline.throttles.replicas = self._redis, lambda: len(members.serving) or 1
         pipeline.events.webhooks.is_news = self._is_news
         pipeline.cluster_status = self._status
-        self._listener.start(self._serve, drain=1)
+        self._listener.start(self._serve, pipeline.limits, drain=1)
         self._tasks.start(waking.follow())
         await members.join(process_of(pipeline.recorder.journal.chain))
         self._tasks.start(self._keep_writing_down())

@@ -49,7 +49,7 @@ class Router:
         """False if it is to be served here."""
         if COPY in request.headers and request.is_passed:
             return False
-        body = await request.body(self._pipeline.limits.request_size)
+        body = request.body or b""
         if self._waking.is_behind:
             await self._waking.wait()
         session, own = request.headers.get(b"mcp-session-id"), self._members.own.id

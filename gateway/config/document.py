@@ -6,9 +6,8 @@ Scalars stay text until the schema types them, so `1.10` and `007` reach a serve
 from dataclasses import dataclass, field
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from yaml import CSafeLoader, MappingNode, MarkedYAMLError, Node, SequenceNode, YAMLError
+from yaml.composer import Composer
 
 from gateway.config.problems import Location, Problem
 
@@ -19,6 +18,14 @@ _MAX_DEPTH = 32
 
 class _TooLarge(Exception):
     pass
+
+
+class _Reader(Composer, CSafeLoader):
+    """libyaml's parser, which is ten times as fast as ruamel's. Its composer would crash on deep nesting."""
+
+    def __init__(self, content: bytes) -> None:
+        CSafeLoader.__init__(self, content)
+        Composer.__init__(self)
 
 
 @dataclass
@@ -68,12 +75,14 @@ class Document:
 def read_document(content: bytes) -> Document:
     document = Document()
     try:
-        root = YAML(typ="safe", pure=True).compose(content)
+        root = _Reader(content).get_single_node()
         document.data = {} if root is None else document._convert(root, ())
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = " ".join(filter(None, (error.context, error.problem)))
-        document.problems.append(Problem((), f"not valid YAML: {cause}. {_hint(cause)}", mark.line + 1))
+        line = mark.line + 1 if mark else 1
+        hint = _hint(cause, b"".join(content.splitlines()[line - 1 : line]))
+        document.problems.append(Problem((), f"not valid YAML: {cause}. {hint}", line))
     except YAMLError as error:
         cause = str(error).splitlines()[0]
         document.problems.append(Problem((), f"not readable as text: {cause}. Save the file as UTF-8."))
@@ -82,11 +91,13 @@ def read_document(content: bytes) -> Document:
     return document
 
 
-def _hint(cause: str) -> str:
-    if "'\\t'" in cause:
+def _hint(cause: str, line: bytes) -> str:
+    if line.lstrip(b" ").startswith(b"\t"):
         return "Indent with spaces, not tabs."
     if "alias" in cause:
         return 'Put a value that starts with * in quotes, like "*".'
+    if "Unicode" in cause:
+        return "Write the character itself, in place of its \\u escapes."
     if "escape" in cause:
         return "Put a value with backslashes in single quotes."
     return "Check the indentation, and quote values that hold ${...}, : or #."

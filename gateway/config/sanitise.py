@@ -18,7 +18,7 @@ def _fit_for_a_marker(name: str) -> str:
 
 
 def _valid_pattern(pattern: str) -> str:
-    from gateway.config.regex import PatternError, compile_linear
+    from gateway.protocol.regex import PatternError, compile_linear
 
     try:
         regex = compile_linear(pattern)

@@ -74,7 +74,7 @@ def _check_headers(request: Request, version: str, headers: Headers) -> None:
         problem = f"The {wrong} header is missing or does not match the request's body"
         raise MalformedMessage(HEADER_MISMATCH, problem, request_id=request.id)
     request.mirrored = params = {}
-    for key, value in headers.items():
+    for key, value in headers.items() if _PARAM_PREFIX in b"".join(headers) else ():
         if key[:10] == _PARAM_PREFIX:
             if not value.isascii():
                 problem = f"The {key.decode()} header must be ASCII. Wrap other text as =?base64?...?="

@@ -11,7 +11,9 @@ from gateway.hosts.http_sse import SseEndpoint
 from gateway.hosts.reply import Waiting
 from gateway.hosts.sign_in import SignIn
 from gateway.hosts.streamable import StreamableEndpoint
+from gateway.pipeline.held_bytes import SMALL_REQUEST
 from gateway.pipeline.pipeline import Pipeline
+from gateway.pipeline.refusal import Refusal
 from gateway.ports import Caller
 from gateway.protocol.errors import MalformedMessage
 
@@ -61,6 +63,8 @@ class Front:
                 caller = self._sign_in.known(authorization) or await self._identify(authorization, request.address)
                 if server:
                     self._require_server(caller, server)
+                if request.body is None or len(request.body) > self._pipeline.limits.request_size:
+                    await self._read(request, caller.name)
                 if not (self.router and await self.router.pass_message(request, caller, server or None)):
                     await endpoint(request, caller, server or None)
         except HttpRefusal as refusal:
@@ -103,6 +107,23 @@ class Front:
         if not caller.persona:
             raise self._sign_in.without_persona(caller, address)
         return caller
+
+    async def _read(self, request: HttpRequest, caller: str) -> None:
+        held, limits, taken = self._pipeline.held_bytes, self._pipeline.limits, 0
+
+        def count(size: int) -> None:
+            nonlocal taken
+            # A small one must get through, as it may be what cancels the large.
+            if size > SMALL_REQUEST:
+                more, taken = size - taken, size
+                held.take(caller, more, limits)
+
+        try:
+            await request.read(limits.request_size, count)
+        except Refusal as refusal:
+            raise HttpRefusal(429, refusal, ((b"retry-after", b"1"),)) from None
+        finally:
+            held.give_back(caller, taken)
 
     def _require_server(self, caller: Caller, server: str) -> None:
         policy = self._pipeline.in_force.policy

@@ -1,9 +1,12 @@
 """One HTTP request, as the MCP endpoints see it."""
 
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping
+from functools import cache
 from typing import Any
 
+from gateway.hosts.connection import cycle_of, respond_at_once
 from gateway.hosts.envelope import Headers
+from gateway.pipeline.held_bytes import SMALL_REQUEST
 from gateway.protocol import messages
 from gateway.protocol.errors import INVALID_REQUEST, MalformedMessage, RpcError
 from gateway.protocol.from_host import too_large
@@ -13,7 +16,7 @@ Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 HeaderLines = tuple[tuple[bytes, bytes], ...]
 
-_JSON = (b"content-type", b"application/json")
+_JSON = ((b"content-type", b"application/json"),)
 
 
 class HttpRefusal(Exception):
@@ -28,7 +31,7 @@ class Hangup(Exception):
 
 
 class HttpRequest:
-    __slots__ = ("_body", "headers", "receive", "reply_headers", "scope", "send")
+    __slots__ = ("_cycle", "body", "headers", "receive", "reply_headers", "scope", "send")
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
@@ -36,7 +39,9 @@ class HttpRequest:
         self.send = send
         self.headers: Headers = dict(scope["headers"])
         self.reply_headers: HeaderLines = ()
-        self._body: bytes | None = None
+        self._cycle = cycle = cycle_of(send)
+        # None until it has been read.
+        self.body = None if cycle.more_body or len(cycle.body) > SMALL_REQUEST else bytes(cycle.body)
 
     @property
     def is_passed(self) -> bool:
@@ -52,9 +57,7 @@ class HttpRequest:
         accepted = self.headers.get(b"accept", b"*/*").lower()
         return b"text/event-stream" in accepted or b"/*" in accepted
 
-    async def body(self, limit: int) -> bytes:
-        if self._body is not None:
-            return self._body
+    async def read(self, limit: int, on_growth: Callable[[int], None] = lambda _: None) -> bytes:
         if int(self.headers.get(b"content-length", 0)) > limit:
             raise HttpRefusal(413, too_large(limit))
         chunks, size = [], 0
@@ -66,14 +69,18 @@ class HttpRequest:
             size += len(event["body"])
             if size > limit:
                 raise HttpRefusal(413, too_large(limit))
+            on_growth(size)
             if not event["more_body"]:
-                self._body = b"".join(chunks)
-                return self._body
+                self.body = b"".join(chunks)
+                return self.body
 
-    async def respond(self, status: int, body: bytes = b"", headers: Iterable[tuple[bytes, bytes]] = ()) -> None:
-        lines = [(b"content-length", b"%d" % len(body)), *self.reply_headers, *headers]
-        if body:
-            lines.append(_JSON)
+    async def respond(
+        self, status: int, body: bytes = b"", headers: HeaderLines = (), kind: HeaderLines = _JSON
+    ) -> None:
+        """`kind` describes the body."""
+        if not (headers or self.reply_headers) and body and respond_at_once(self._cycle, status, _head_of(kind), body):
+            return
+        lines = [(b"content-length", b"%d" % len(body)), *self.reply_headers, *headers, *(kind if body else ())]
         await self.send({"type": "http.response.start", "status": status, "headers": lines})
         await self.send({"type": "http.response.body", "body": body})
 
@@ -81,3 +88,8 @@ class HttpRequest:
         error = refusal.error
         request_id = error.request_id if isinstance(error, MalformedMessage) else None
         await self.respond(refusal.status, messages.error(request_id, error), refusal.headers)
+
+
+@cache
+def _head_of(kind: HeaderLines) -> bytes:
+    return b"".join(b"%b: %b\r\n" % line for line in kind)

@@ -27,7 +27,6 @@ class SseEndpoint:
             return await self._hold(request, caller, only_server)
         if request.scope["method"] != "POST" or session_id is None:
             raise HttpRefusal(405, "Open this with GET. For streamable HTTP, use /mcp.", ((b"allow", b"GET"),))
-        body = await request.body(self._dispatcher.pipeline.limits.request_size)
         duplex, stream = self.open.get(session_id, (None, None))
         if duplex is None or stream is None or duplex.caller.name != caller.name:
             raise HttpRefusal(404, "Session not found. Open /sse again.")
@@ -36,7 +35,7 @@ class SseEndpoint:
         duplex.caller = caller
         if duplex.peer.host:
             duplex.peer.host.caller = caller
-        duplex.received(body)
+        duplex.received(request.body or b"")
         return await request.respond(202)
 
     async def drain(self) -> None:

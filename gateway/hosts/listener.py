@@ -4,64 +4,21 @@ import asyncio
 import contextlib
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gateway.config.problems import SetupError
-from gateway.config.schema import Tls
+from gateway.config.schema import Limits, Tls
 from gateway.config.units import HostPort
-from gateway.hosts.corking import Cork, CorkedTransport
+from gateway.hosts.connection import Connection, Unread
 from gateway.hosts.front import Application
 
-# Room for a large token and mirrored arguments. uvicorn itself sets no limit with httptools.
-_MAX_HEAD = 128 * 1024
-# Longer than the 60 s for which load balancers keep a connection, so that they close it first.
-_KEEP_ALIVE_SECONDS = 75
 _BACKLOG = 4096
+_LARGEST_UNREAD = 8
 _TURNING_AWAY_SECONDS = 1.5
-
-
-class _BoundedProtocol(HttpToolsProtocol):
-    _cork = Cork()
-    _head_size: int | None = 0
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, CorkedTransport(transport, self._cork)))
-        self._close_if_silent()
-
-    def data_received(self, data: bytes) -> None:
-        in_head = self._head_size is not None
-        cycle = self.cycle
-        super().data_received(data)
-        if in_head and self._head_size is not None and cycle is self.cycle and not self.transport.is_closing():
-            self._head_size += len(data)
-            if self._head_size > _MAX_HEAD:
-                self.send_400_response(f"The request's headers are larger than {_MAX_HEAD // 1024} KiB.")
-            elif cycle is None or cycle.response_complete:
-                self._close_if_silent()
-
-    def on_headers_complete(self) -> None:
-        self._head_size = None
-        super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        self._head_size = 0
-        super().on_message_complete()
-
-    def shutdown(self) -> None:
-        cast(CorkedTransport, self.transport).flush()
-        # Closing TLS waits for the other side to agree, which an idle client never notices.
-        if (self.cycle is None or self.cycle.response_complete) and not self.transport.get_write_buffer_size():
-            self.transport.abort()
-        else:
-            super().shutdown()
-
-    def _close_if_silent(self) -> None:
-        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
 
 
 class _Server(uvicorn.Server):
@@ -85,14 +42,16 @@ class Listener:
             ) from None
         self.port: int = self._socket.getsockname()[1]
         self.url = f"{'https' if tls else 'http'}://{HostPort(address.host, self.port)}"
+        self._new_connection: Callable[..., Connection]
         self._server: _Server
         self._serving: asyncio.Task[None]
 
-    def start(self, application: Application, drain: float) -> None:
+    def start(self, application: Application, limits: Limits, drain: float | None = None) -> None:
         context = self._context
+        self._new_connection = partial(Connection, Unread(_LARGEST_UNREAD * limits.reply_size))
         config = uvicorn.Config(
             application,
-            http=_BoundedProtocol,
+            http=cast(Any, self._new_connection),
             interface="asgi3",
             ws="none",
             lifespan="off",
@@ -102,9 +61,8 @@ class Listener:
             date_header=False,
             proxy_headers=False,
             backlog=_BACKLOG,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             # The pipeline ends its own calls at `drain`; this is for their answers to go out.
-            timeout_graceful_shutdown=round(drain) + 2,
+            timeout_graceful_shutdown=round(drain or limits.drain) + 2,
             ssl_context_factory=(lambda *_: context) if context else None,
         )
         self._server = _Server(config)
@@ -128,7 +86,7 @@ class Listener:
             listening.close()
         for connection in waiting:
             with contextlib.suppress(OSError):
-                protocol = partial(_BoundedProtocol, server.config, state, {})
+                protocol = partial(self._new_connection, server.config, state, {})
                 await loop.connect_accepted_socket(protocol, connection, ssl=self._context)
         await asyncio.sleep(_TURNING_AWAY_SECONDS)
 

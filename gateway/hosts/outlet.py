@@ -43,6 +43,10 @@ class Outlet(ABC):
             self.queued += len(data)
             self._writing = self._writing or asyncio.create_task(self._write_queued())
 
+    def unqueue(self) -> bytes:
+        queue, self._queue = self._queue, []
+        return b"".join(queue)
+
     async def drain(self) -> None:
         if self._writing:
             await asyncio.wait([self._writing])
@@ -56,8 +60,7 @@ class Outlet(ABC):
     async def _write_queued(self) -> None:
         try:
             while self._queue:
-                data, self._queue = b"".join(self._queue), []
-                await self.write(data)
+                await self.write(data := self.unqueue())
                 self.queued -= len(data)
         except OSError:
             self.is_gone, self._queue, self.queued = True, [], 0

@@ -68,18 +68,18 @@ class Reply(Outlet):
 
     def finish(self, response: bytes | None, status: int = 200) -> Awaitable[None]:
         """With no response, an empty stream or 202 ends the request."""
-        if self.is_stream:
-            return self._end_stream(response)
-        self.is_gone = True
-        return self._request.respond(status if response else 202, response or b"")
-
-    async def _end_stream(self, response: bytes | None) -> None:
-        if response:
+        if self.is_stream and response:
             self.put(response)
         self.is_gone = True
-        await self.drain()
         if self._has_started:
-            await self._request.send({"type": "http.response.body", "body": b""})
+            return self._end_stream()
+        if self.is_stream:
+            return self._request.respond(200, self.unqueue(), (), _EVENT_STREAM)
+        return self._request.respond(status if response else 202, response or b"")
+
+    async def _end_stream(self) -> None:
+        await self.drain()
+        await self._request.send({"type": "http.response.body", "body": b""})
 
     async def _await_hangup(self) -> None:
         while (await self._request.receive())["type"] != "http.disconnect":

@@ -53,7 +53,7 @@ class StreamableEndpoint:
         return await request.respond(200)
 
     async def _post(self, request: HttpRequest, caller: Caller, only_server: str | None) -> None:
-        message = from_host.parse(await request.body(self._dispatcher.pipeline.limits.request_size))
+        message = from_host.parse(request.body or b"")
         if self._tracing is not None:
             for member in message if isinstance(message, list) else [message]:
                 if isinstance(member, Request):

@@ -1,7 +1,6 @@
 """Bearer keys. Only their hashes are compared, so the time taken says nothing about a key."""
 
 import hashlib
-import hmac
 import math
 import secrets
 
@@ -31,9 +30,7 @@ class KeyRing:
             )
 
     def identify(self, key: bytes) -> Caller | None:
-        digest = hashlib.sha256(key).digest()
-        caller = self._by_hash.get(digest)
-        return caller if caller and hmac.compare_digest(caller.key or b"", digest) else None
+        return self._by_hash.get(hashlib.sha256(key).digest())
 
     def current(self, name: str, digest: bytes) -> Caller | None:
         caller = self._by_hash.get(digest)

@@ -19,6 +19,7 @@ from gateway.pipeline.decisions_watch import Blocked, DecisionsWatch
 from gateway.pipeline.events import Events
 from gateway.pipeline.forwarding import Forwarder
 from gateway.pipeline.guards import Guards, blocked_text
+from gateway.pipeline.held_bytes import SMALL_REQUEST, HeldBytes
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.pipeline.known_uris import KnownUris
 from gateway.pipeline.outgoing import finish_result
@@ -47,6 +48,7 @@ Handler = Callable[[Context], Awaitable[Object]]
 _FROM_THE_LOCK = frozenset(method for method, _ in LISTING.values())
 _WITHHELD = "The call ran, but its result is withheld because the audit journal cannot be written. Do not repeat it."
 _UNRECORDED = "The audit journal cannot be written, so the call did not run. Try again later."
+_LEFT_OFF = f"The audit journal cannot be written, so the call cannot go on. {OUTCOME_UNKNOWN}"
 
 
 class Pipeline:
@@ -64,6 +66,7 @@ class Pipeline:
         self.on_reload: list[Callable[[], None]] = []
         self.cluster_status: Callable[[], dict[str, Any] | None] = lambda: None
         self.in_flight: Counter[str] = Counter()
+        self.held_bytes = HeldBytes()
         self._running: dict[CallRecord, asyncio.Task[Any] | None] = {}
         self._interrupted: dict[CallRecord, Refusal] = {}
 
@@ -121,6 +124,8 @@ class Pipeline:
         self.in_flight[caller] = in_flight = self.in_flight[caller] + 1
         task = self._running[record] = asyncio.current_task()
         try:
+            if request.size > SMALL_REQUEST:
+                self.held_bytes.take(caller, request.size, self.limits)
             if in_flight > (limit := in_force.setup.config.limits.requests_per_caller):
                 raise Refusal("overloaded", f"This caller has {limit} requests in flight. Wait for some to finish.")
             if not self.decisions.is_loaded:
@@ -139,6 +144,8 @@ class Pipeline:
         except Exception as error:
             return self._end_in_failure(context, error)
         finally:
+            if request.size > SMALL_REQUEST:
+                self.held_bytes.give_back(caller, request.size)
             self.in_flight[caller] -= 1
             del self._running[record]
             self._interrupted.pop(record, None)
@@ -249,7 +256,8 @@ class Pipeline:
     def _end_in_failure(self, context: Context, error: Exception) -> Object:
         fields = context.record.fields
         if isinstance(error, JournalUnavailable):
-            error = Refusal("audit_unavailable", _UNRECORDED)
+            has_begun = context.state and context.state.parked
+            error = Refusal("audit_unavailable", _LEFT_OFF if has_begun else _UNRECORDED)
         elif not isinstance(error, RpcError):
             log.error("Call %s failed in the gateway", fields.call, exc_info=error)
             error = Refusal("internal_error", f"The gateway failed. Its log names the call as {fields.call}.")

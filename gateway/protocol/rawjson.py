@@ -1,10 +1,14 @@
 """JSON that is opened only as far as needed, so that what is not touched is forwarded byte for byte."""
 
+import re
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import msgspec
 from msgspec import Raw
+
+from gateway.protocol.regex import Regex, compile_linear
 
 # A JSON object whose values are each either decoded or still `Raw`.
 Object = dict[str, Any]
@@ -15,6 +19,9 @@ decode = msgspec.json.Decoder(float_hook=float).decode
 # For values that are encoded again: a float would round long decimals.
 decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 encode_canonically = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+
+# From this length, RE2 finds a fragment sooner than `in` does, and needs no copy.
+_LONG = 4096
 
 _split_object = msgspec.json.Decoder(dict[str, Raw]).decode
 _split_array = msgspec.json.Decoder(list[Raw]).decode
@@ -59,4 +66,11 @@ def dig(item: Any, *path: str) -> Any:
 
 def mentions(item: Any, fragment: bytes) -> bool:
     """Whether the JSON text holds `fragment`: a cheap way to skip values that need no editing."""
-    return item is not None and fragment in (bytes(item) if type(item) is Raw else encode(item))
+    if type(item) is not Raw:
+        return item is not None and fragment in encode(item)
+    return fragment in bytes(item) if len(item) < _LONG else _finder_of(fragment).search(item) is not None
+
+
+@cache
+def _finder_of(fragment: bytes) -> Regex:
+    return compile_linear(re.escape(fragment.decode()), bytewise=True)

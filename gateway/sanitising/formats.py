@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from gateway.config.regex import Regex, compile_linear
+from gateway.protocol.regex import Regex, compile_linear
 from gateway.sanitising.spans import Span
 
 

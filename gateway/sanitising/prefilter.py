@@ -8,7 +8,7 @@ import re
 import string
 from collections.abc import Iterable
 
-from gateway.config.regex import Regex, compile_linear
+from gateway.protocol.regex import Regex, compile_linear
 from gateway.sanitising.invisible import LONGEST_ZERO_WIDTH_RUN, ORDINARY, SUSPECT, Ranges, character_class
 
 # Without what common encoders escape. Without the space too, which often follows an emoji's selector.

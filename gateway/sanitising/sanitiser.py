@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec import Raw
 
-from gateway.config.regex import compile_linear
 from gateway.config.sanitise import Sanitise
 from gateway.config.secrets import Secrets
 from gateway.protocol.rawjson import Object, elements, encode, members, mentions, value_of
+from gateway.protocol.regex import compile_linear
 from gateway.sanitising.prefilter import clue_to, compile_prefilter
 from gateway.sanitising.strings import StringEditor
 from gateway.sanitising.text import TextCleaner

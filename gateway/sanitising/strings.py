@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from gateway.config.regex import Regex, compile_linear
 from gateway.protocol.from_server import mend
 from gateway.protocol.rawjson import decode, encode
+from gateway.protocol.regex import Regex, compile_linear
 
 _STRING_PATTERN = r'"(?:[^"\\]|\\.)*"'
 _STRING = compile_linear(_STRING_PATTERN, bytewise=True)

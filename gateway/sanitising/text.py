@@ -5,9 +5,9 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from gateway.config.regex import Regex, compile_linear
 from gateway.config.sanitise import Sanitise
 from gateway.config.secrets import SECRET, marker
+from gateway.protocol.regex import Regex, compile_linear
 from gateway.sanitising.disguises import find_through_disguises
 from gateway.sanitising.formats import CREDENTIALS, PERSONAL, Format
 from gateway.sanitising.invisible import INVISIBLE, hidden_runs

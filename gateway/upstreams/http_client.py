@@ -57,7 +57,7 @@ class HttpClient:
         content, chunks, size = response.content, [], 0
         try:
             while not content.at_eof():
-                chunks.append(await content.readany())
+                chunks.append((await content.readchunk())[0])
                 size += len(chunks[-1])
                 if size > self.reply_limit:
                     raise too_large(self.reply_limit)

@@ -1,14 +1,17 @@
-"""HTTP on aiohttp's pool and parser, without its session.
+"""HTTP on aiohttp's connections and parser, without its session.
 
-A session builds each request anew, for cookies, redirects and tracing that are not wanted here. That was over a
-quarter of a call's cost.
+A session builds each request and its parser anew, for cookies, redirects and tracing that are not wanted here. That
+would be a third of a call's cost.
 """
 
 import asyncio
 import ssl
+from collections import deque
+from time import monotonic
 from typing import Self
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage
 from yarl import URL
@@ -23,12 +26,15 @@ _SET_FOR_EACH_REQUEST = ("accept", "content-type", "content-length", "mcp-sessio
 
 BROKEN = (aiohttp.ClientError, HttpProcessingError, OSError)
 
+Line = tuple[Connection, ResponseHandler, asyncio.Transport]
+
 
 class Response:
-    __slots__ = ("__weakref__", "_connection", "content", "headers", "status")
+    __slots__ = ("__weakref__", "_line", "_wire", "content", "headers", "status")
 
-    def __init__(self, connection: Connection, head: RawResponseMessage, content: aiohttp.StreamReader) -> None:
-        self._connection = connection
+    def __init__(self, wire: "Wire", line: Line, head: RawResponseMessage, content: aiohttp.StreamReader) -> None:
+        self._wire = wire
+        self._line: Line | None = line
         self.status = head.code
         self.headers = head.headers
         self.content = content
@@ -39,7 +45,9 @@ class Response:
 
     def release(self) -> None:
         """The connection is used again if this was read to its end, and closed if not."""
-        self._connection.release()
+        line, self._line = self._line, None
+        if line:
+            self._wire.take_back(line)
 
     async def __aenter__(self) -> Self:
         return self
@@ -53,8 +61,10 @@ class Wire:
 
     def __init__(self, url: URL, headers: dict[str, str], proxy: URL | None, tls: ssl.SSLContext | None = None) -> None:
         # No pool limit, or open streams would block calls. Requests are limited for each caller instead.
-        self._pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS)
-        loop = asyncio.get_running_loop()
+        self._connector = aiohttp.TCPConnector(limit=0)
+        self._idle: deque[tuple[float, Line]] = deque()
+        self._sweeping: asyncio.TimerHandle | None = None
+        self._loop = loop = asyncio.get_running_loop()
         self._route = aiohttp.ClientRequest("GET", url, headers=headers, loop=loop, proxy=proxy, ssl=tls or True)
         fixed = {
             name: value for name, value in self._route.headers.items() if name.lower() not in _SET_FOR_EACH_REQUEST
@@ -72,15 +82,9 @@ class Wire:
             f"{method} {self._target_start}{url.raw_path_qs} HTTP/1.1\r\n"
             f"{self._fixed_lines}{_lines(headers)}Content-Length: {len(body)}\r\n\r\n"
         )
+        line = self._reuse() or await self._connect()
+        connection, protocol, transport = line
         try:
-            connection = await self._pool.connect(self._route, [], _TIMEOUT)
-        except BROKEN as error:
-            raise NotDelivered("it cannot be reached", str(error) or type(error).__name__) from None
-        try:
-            protocol, transport = connection.protocol, connection.transport
-            if protocol is None or transport is None or transport.is_closing():
-                raise NotDelivered("it closed the connection")
-            protocol.set_response_params(read_until_eof=True, read_bufsize=_READ_BUFFER)
             transport.write(head.encode(errors="surrogateescape") + body)
             message, content = await protocol.read()
             while message.code < 200:
@@ -90,14 +94,49 @@ class Wire:
             if isinstance(error, (*BROKEN, aiohttp.EofStream)):
                 raise Interrupted("the connection to it broke", type(error).__name__) from None
             raise
-        return Response(connection, message, content)
+        return Response(self, line, message, content)
+
+    def take_back(self, line: Line) -> None:
+        if line[1].should_close or self._connector.closed:
+            return line[0].close()
+        self._idle.append((monotonic() + _IDLE_SECONDS, line))
+        self._sweeping = self._sweeping or self._loop.call_later(_IDLE_SECONDS, self._sweep)
+        return None
 
     async def close(self) -> None:
-        await self._pool.close()
+        while self._idle:
+            self._idle.pop()[1][0].close()
+        await self._connector.close()
+
+    def _reuse(self) -> Line | None:
+        """The latest first, so that those which a burst left behind grow old and are closed."""
+        while self._idle:
+            good_until, line = self._idle.pop()
+            if monotonic() < good_until and not line[1].should_close and not line[2].is_closing():
+                return line
+            line[0].close()
+        return None
+
+    async def _connect(self) -> Line:
+        try:
+            connection = await self._connector.connect(self._route, [], _TIMEOUT)
+        except BROKEN as error:
+            raise NotDelivered("it cannot be reached", str(error) or type(error).__name__) from None
+        protocol, transport = connection.protocol, connection.transport
+        if protocol is None or transport is None or transport.is_closing():
+            connection.close()
+            raise NotDelivered("it closed the connection")
+        protocol.set_response_params(read_until_eof=True, read_bufsize=_READ_BUFFER)
+        return connection, protocol, transport
+
+    def _sweep(self) -> None:
+        while self._idle and self._idle[0][0] <= monotonic():
+            self._idle.popleft()[1][0].close()
+        self._sweeping = self._loop.call_later(1, self._sweep) if self._idle else None
 
 
 def _lines(headers: dict[str, str]) -> str:
-    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    lines = "\r\n".join([*map(": ".join, headers.items()), ""])
     if not lines.count("\n") == lines.count("\r") == len(headers):
         raise ValueError("A header holds a line break")
     return lines

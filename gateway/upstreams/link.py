@@ -21,7 +21,7 @@ from gateway.upstreams.transport import Exchange, Transport
 
 log = logging.getLogger(__name__)
 
-# A server's own requests that are being answered at once.
+# A server's own requests that are being answered at once, beside one for each call in flight.
 _MAX_ANSWERING = 64
 _MAX_NOISE_LOGGED = 20
 # A server that honours a cancellation never replies, so a late reply is awaited only this long.
@@ -197,7 +197,7 @@ class Link:
         # The stateless era has no requests from servers, so there is no way to answer one.
         if key is None or self.revision == STATELESS or key in self._answering:
             return None
-        if len(self._answering) >= _MAX_ANSWERING:
+        if len(self._answering) >= _MAX_ANSWERING + len(self._pending):
             return self._log_noise(b"(a request, with too many of its others still unanswered)")
         self._answering[key] = task = self._tasks.start(self._answer(message, origin))
         task.add_done_callback(lambda _: self._answering.pop(key))

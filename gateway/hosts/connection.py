@@ -1,0 +1,129 @@
+"""uvicorn's HTTP connection, with the bounds that it lacks, and short ways for a small request and a whole reply."""
+
+import asyncio
+from time import monotonic
+from typing import Any, cast
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+
+# Longer than the 60 s for which load balancers keep a connection, so that they close it first.
+_KEEP_ALIVE_SECONDS = 75
+# Room for a large token and mirrored arguments. uvicorn itself sets no limit with httptools.
+_MAX_HEAD = 128 * 1024
+_MAX_PIPELINED = 64
+# Joining copies, which for a large body costs more than the system call that it saves.
+_MAX_JOINED = 32 * 1024
+
+
+class Unread:
+    """Replies that wait for their hosts to read them. Past the limit, the longest waiting are cut off."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._sizes: dict[asyncio.Transport, int] = {}
+        self._total = 0
+
+    def add(self, transport: asyncio.Transport) -> None:
+        self.remove(transport)
+        self._sizes[transport] = transport.get_write_buffer_size()
+        self._total += self._sizes[transport]
+        while self._total > self.limit and (oldest := next(iter(self._sizes))) is not transport:
+            self.remove(oldest)
+            oldest.abort()
+
+    def remove(self, transport: asyncio.Transport) -> None:
+        self._total -= self._sizes.pop(transport, 0)
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, unread: Unread, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._unread = unread
+        # None while a body is being read.
+        self._head_size: int | None = 0
+        self._answered_at = monotonic()
+        self._unsent = 0
+        self._idle_timer: asyncio.TimerHandle
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._idle_timer = self.loop.call_later(_KEEP_ALIVE_SECONDS, self._close_if_idle)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._idle_timer.cancel()
+        self._unread.remove(self.transport)
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        cycle, in_head = self.cycle, self._head_size is not None
+        HttpToolsProtocol.data_received(self, data)
+        if cycle is self.cycle and in_head and self._head_size is not None and not self.transport.is_closing():
+            self._head_size += len(data)
+            if self._head_size > _MAX_HEAD:
+                self.send_400_response(f"The request's headers are larger than {_MAX_HEAD // 1024} KiB.")
+
+    def on_headers_complete(self) -> None:
+        self._head_size = None
+        HttpToolsProtocol.on_headers_complete(self)
+        if len(self.pipeline) > _MAX_PIPELINED:
+            self.transport.abort()
+
+    def on_message_complete(self) -> None:
+        self._head_size = 0
+        HttpToolsProtocol.on_message_complete(self)
+
+    def on_response_complete(self) -> None:
+        """Unlike uvicorn's, this sets no timer for each request."""
+        self._answered_at = monotonic()
+        if self.flow.read_paused and not self.transport.is_closing():
+            self.flow.resume_reading()
+        if self.pipeline and not self.transport.is_closing():
+            self._start_asgi_task(*self.pipeline.pop())
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._unread.add(self.transport)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._unread.remove(self.transport)
+
+    def shutdown(self) -> None:
+        # Closing TLS waits for the other side to agree, which an idle client never notices.
+        if self._is_idle and not self.transport.get_write_buffer_size():
+            self.transport.abort()
+        else:
+            super().shutdown()
+
+    @property
+    def _is_idle(self) -> bool:
+        return self.cycle is None or self.cycle.response_complete
+
+    def _close_if_idle(self) -> None:
+        unsent, self._unsent = self._unsent, self.transport.get_write_buffer_size()
+        left = self._answered_at + _KEEP_ALIVE_SECONDS - monotonic()
+        if self._is_idle and left <= 0 and not self._unsent:
+            self.transport.close()
+        elif self._is_idle and left <= 0 and unsent == self._unsent:
+            self.transport.abort()
+        else:
+            self._idle_timer = self.loop.call_later(left if left > 0 else _KEEP_ALIVE_SECONDS, self._close_if_idle)
+
+
+def cycle_of(send: object) -> RequestResponseCycle:
+    return cast(RequestResponseCycle, cast(Any, send).__self__)
+
+
+def respond_at_once(cycle: RequestResponseCycle, status: int, head: bytes, body: bytes) -> bool:
+    """In one write, where ASGI takes two and checks each header. False, with nothing sent, if it cannot be done."""
+    if cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive or cycle.scope["method"] != "POST":
+        return False
+    start = b"%b%bcontent-length: %d\r\n\r\n" % (STATUS_LINE[status], head, len(body))
+    if len(body) > _MAX_JOINED:
+        cycle.transport.writelines((start, body))
+    else:
+        cycle.transport.write(start + body)
+    cycle.response_started = cycle.response_complete = True
+    cycle.message_event.set()
+    cycle.on_response()
+    return True
