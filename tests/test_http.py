@@ -230,3 +230,10 @@ def test_tls_and_a_listener_for_scraping(wicket):
     assert wicket.host(verify=context).tools() == {}
     scrape_url = wicket.log.partition("Metrics are at ")[2].split()[0]
     assert "wicket_build_info" in httpx2.get(scrape_url, trust_env=False).text
+
+
+def test_an_offer_to_upgrade_is_declined_and_its_request_served(wicket):
+    host = wicket.serve({}).host()
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    for _ in range(2):
+        assert host.post(host.message("tools/list"), headers=offer).json()["result"]["tools"] == []

@@ -278,6 +278,23 @@ def test_the_prefilter_never_misses(chosen):
     agrees_with_the_exact_path()
 
 
+@pytest.mark.parametrize("chosen", [Sanitise(), ALL_KINDS], ids=["defaults", "personal"])
+@pytest.mark.parametrize("secret", ["on-one-line", "first-line\n" + "second-line" * 1000])
+def test_a_long_text_is_cleaned_as_if_it_were_read_whole(chosen, secret):
+    secrets, rng = Secrets([secret]), random.Random(1)
+    sanitiser, exact = Sanitiser(chosen, secrets), TextCleaner(chosen)
+    long_key = KEY.replace("\n", f"\n{noise(64)}" * 300 + "\n", 1)
+    planted = [*(sample for _, sample in SAMPLES), *[long_key, secret] * 4, tags("hidden"), "C:\\new", "\\\n"]
+    for _ in range(20):
+        lines = mixed_text(40_000).split("\n")
+        for sample in rng.sample(planted, 4):
+            disguised = rng.choice([sample, sample, "\u200b".join(sample), json.dumps(sample).replace("/", "\\/")])
+            lines.insert(rng.randrange(len(lines) + 1), disguised)
+        body = arriving({"v": (text := "\n".join(lines))}, ensure_ascii=rng.random() < 0.5)
+        count = sanitiser.clean(body)
+        assert (plain(body)["v"], count) == exact.clean(text, secrets.values)
+
+
 def texts(result):
     return [block["text"] for block in plain(result)["content"] if block["type"] == "text"]
 

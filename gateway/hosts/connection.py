@@ -1,9 +1,10 @@
-"""uvicorn's HTTP connection, with the bounds that it lacks, and short ways for a small request and a whole reply."""
+"""uvicorn's HTTP connection, with the bounds that it lacks, and a short way for a whole reply."""
 
 import asyncio
 from time import monotonic
 from typing import Any, cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 # Longer than the 60 s for which load balancers keep a connection, so that they close it first.
@@ -43,6 +44,8 @@ class Connection(HttpToolsProtocol):
         self._head_size: int | None = 0
         self._answered_at = monotonic()
         self._unsent = 0
+        # The request that is being served, while others are queued behind it.
+        self._ahead: RequestResponseCycle | None = None
         self._idle_timer: asyncio.TimerHandle
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -52,32 +55,47 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._idle_timer.cancel()
         self._unread.remove(self.transport)
+        if self._ahead:
+            self._ahead.disconnected = True
+            self._ahead.message_event.set()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         cycle, in_head = self.cycle, self._head_size is not None
-        HttpToolsProtocol.data_received(self, data)
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError:
+            self.send_400_response("This is not a valid HTTP/1.1 request.")
         if cycle is self.cycle and in_head and self._head_size is not None and not self.transport.is_closing():
             self._head_size += len(data)
             if self._head_size > _MAX_HEAD:
                 self.send_400_response(f"The request's headers are larger than {_MAX_HEAD // 1024} KiB.")
 
     def on_headers_complete(self) -> None:
-        self._head_size = None
+        if self.parser.should_upgrade():
+            return
+        self._head_size, before = None, self.cycle
         HttpToolsProtocol.on_headers_complete(self)
-        if len(self.pipeline) > _MAX_PIPELINED:
-            self.transport.abort()
+        if self.pipeline:
+            self._ahead = self._ahead or before
+            if len(self.pipeline) > _MAX_PIPELINED:
+                self.transport.abort()
 
     def on_message_complete(self) -> None:
-        self._head_size = 0
-        HttpToolsProtocol.on_message_complete(self)
+        if self._head_size is None:
+            self._head_size = 0
+            self.cycle.more_body = False
+            self.cycle.message_event.set()
 
     def on_response_complete(self) -> None:
         """Unlike uvicorn's, this sets no timer for each request."""
-        self._answered_at = monotonic()
+        self._answered_at, self._ahead = monotonic(), None
         if self.flow.read_paused and not self.transport.is_closing():
             self.flow.resume_reading()
         if self.pipeline and not self.transport.is_closing():
+            self._ahead = self.pipeline[-1][0]
             self._start_asgi_task(*self.pipeline.pop())
 
     def pause_writing(self) -> None:
@@ -94,6 +112,14 @@ class Connection(HttpToolsProtocol):
             self.transport.abort()
         else:
             super().shutdown()
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client and curl offer HTTP/2 with their first request, whose body httptools would then drop."""
+        if (method := self.parser.get_method()) == b"CONNECT" or self.transport.is_closing():
+            return self.transport.close()
+        lines = [b"%b: %b\r\n" % line for line in self.headers if line[0] != b"upgrade"]
+        self.parser = httptools.HttpRequestParser(self)
+        return self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, self.url, b"".join(lines), rest))
 
     @property
     def _is_idle(self) -> bool:
@@ -116,7 +142,12 @@ def cycle_of(send: object) -> RequestResponseCycle:
 
 def respond_at_once(cycle: RequestResponseCycle, status: int, head: bytes, body: bytes) -> bool:
     """In one write, where ASGI takes two and checks each header. False, with nothing sent, if it cannot be done."""
-    if cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive or cycle.scope["method"] != "POST":
+    if (
+        cycle.transport.is_closing()
+        or cycle.flow.write_paused
+        or not cycle.keep_alive
+        or cycle.scope["method"] != "POST"
+    ):
         return False
     start = b"%b%bcontent-length: %d\r\n\r\n" % (STATUS_LINE[status], head, len(body))
     if len(body) > _MAX_JOINED:

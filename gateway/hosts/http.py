@@ -31,12 +31,11 @@ class Hangup(Exception):
 
 
 class HttpRequest:
-    __slots__ = ("_cycle", "body", "headers", "receive", "reply_headers", "scope", "send")
+    __slots__ = ("_cycle", "body", "headers", "receive", "reply_headers", "scope")
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
         self.receive = receive
-        self.send = send
         self.headers: Headers = dict(scope["headers"])
         self.reply_headers: HeaderLines = ()
         self._cycle = cycle = cycle_of(send)
@@ -73,6 +72,11 @@ class HttpRequest:
             if not event["more_body"]:
                 self.body = b"".join(chunks)
                 return self.body
+
+    def send(self, message: Any) -> Awaitable[None]:
+        # uvloop raises on a write to a closed connection, of which uvicorn hears only a turn later.
+        self._cycle.disconnected |= self._cycle.transport.is_closing()
+        return self._cycle.send(message)
 
     async def respond(
         self, status: int, body: bytes = b"", headers: HeaderLines = (), kind: HeaderLines = _JSON

@@ -266,7 +266,7 @@ class Relay:
     def _timed_out(self) -> Refusal:
         if self.slot and self._may_have_run:
             self.slot.suspect()
-        waited_for = "answer" if self._may_have_run else "finish earlier writes"
+        waited_for = "answer" if self._may_have_run or not self._turn_wanted else "finish earlier writes"
         limit = self.upstream.settings.timeout
         return Refusal(
             "timeout", f"Timed out: {self.upstream.name} did not {waited_for} within {limit:g} s. {self._aftermath()}"

@@ -26,6 +26,7 @@ class View:
         self._only_server = only_server
         self._offers = policy.catalog.offers
         self._listings: dict[tuple[Kind, bool], Raw] = {}
+        self._capabilities: dict[str, Object] = {}
         self.servers = [
             server
             for server in self._offers
@@ -112,6 +113,11 @@ class View:
 
     def introduction(self, revision: str) -> Object:
         """The capabilities and instructions for `initialize` and `server/discover`."""
+        if revision not in self._capabilities:
+            self._capabilities[revision] = self._capabilities_for(revision)
+        return {"capabilities": self._capabilities[revision], **self._clean_instructions}
+
+    def _capabilities_for(self, revision: str) -> Object:
         capabilities: Object = {"tools": {"listChanged": True}, "logging": {}}
         if self._offering("prompts"):
             capabilities["prompts"] = {"listChanged": True}
@@ -127,7 +133,7 @@ class View:
         relayed = (UI_EXTENSION, TASKS_EXTENSION) if revision == STATELESS else (UI_EXTENSION,)
         if extensions := {name: Object() for name in relayed if self._offering("extensions", name)}:
             capabilities["extensions"] = extensions
-        return {"capabilities": capabilities, **self._clean_instructions}
+        return capabilities
 
     @cached_property
     def _clean_instructions(self) -> Object:

@@ -39,7 +39,8 @@ class Sanitiser:
         if not alarm.search(data):
             return 0
         del data
-        editor = StringEditor(alarm, lambda text: self._text.clean(text, secrets))
+        by_lines = alarm is not _EVERY_STRING and not any("\n" in secret for secret in secrets)
+        editor = StringEditor(alarm, lambda text: self._text.clean(text, secrets), by_lines=by_lines)
         cleaned = _clean_members(body, BODY, editor)
         if editor.count:
             body.clear()
@@ -48,7 +49,7 @@ class Sanitiser:
 
     def holds_marker(self, arguments: Object) -> bool:
         """Whether any key or string of these decoded arguments holds one of the gateway's markers."""
-        return self._text.markers.search(encode(arguments).decode()) is not None
+        return self._text.holds_marker(encode(arguments))
 
 
 def _clean_members(holder: Object, place: Place, editor: StringEditor) -> Object:

@@ -1,21 +1,27 @@
 """Editing the strings of JSON text in place, so that numbers and layout stay as they are at any depth."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from gateway.protocol.from_server import mend
 from gateway.protocol.rawjson import decode, encode
 from gateway.protocol.regex import Regex, compile_linear
+from gateway.sanitising.text import may_begin_a_key
 
 _STRING_PATTERN = r'"(?:[^"\\]|\\.)*"'
 _STRING = compile_linear(_STRING_PATTERN, bytewise=True)
 _WHOLE_STRINGS = compile_linear(f'(?:[^"]|{_STRING_PATTERN})*', bytewise=True)
 _COLON = compile_linear(r"\s*:", bytewise=True)
+_LINE_BREAK = compile_linear(r"[^\\]\\n", bytewise=True)
+# A long string is read in stretches of whole lines, of at least this many bytes, and only where the alarm is raised.
+_STRETCH = 8192
 
 
 class StringEditor:
     """Counts the replacements in one message."""
 
-    def __init__(self, alarm: Regex, clean: Callable[[str], tuple[str, int]]) -> None:
+    def __init__(self, alarm: Regex, clean: Callable[[str], tuple[str, int]], *, by_lines: bool) -> None:
+        """`by_lines` says that only a private key can run over a line's end."""
+        self._by_lines = by_lines
         self.count = 0
         self._alarm = alarm
         self._clean = clean
@@ -30,17 +36,32 @@ class StringEditor:
             if not (literal := _STRING.search(data, outside)):
                 break
             start, position = literal.span()
-            text = _text_of(literal[0])
-            cleaned = self._edit_text(text)
-            if cleaned != text:
-                edited += data[copied:start]
-                edited += encode(self._distinct(text, cleaned) if _COLON.match(data, position) else cleaned)
-                copied = position
-        return bytes(edited) + data[copied:] if copied else None
+            is_key = _COLON.match(data, position) is not None
+            for first, last, text in self._stretches(data, start + 1, position - 1, is_key):
+                if (cleaned := self._edit_text(text)) != text:
+                    edited += memoryview(data)[copied:first]
+                    edited += encode(self._distinct(text, cleaned) if is_key else cleaned)[1:-1]
+                    copied = last
+        return b"".join((edited, memoryview(data)[copied:])) if copied else None
 
     def edit_key(self, key: str) -> str:
         cleaned = self._edit_text(key) if self._alarm.search(encode(key)) else key
         return key if cleaned == key else self._distinct(key, cleaned)
+
+    def _stretches(self, data: bytes, start: int, end: int, is_key: bool) -> Iterator[tuple[int, int, str]]:
+        if is_key or not self._by_lines or end - start <= _STRETCH:
+            yield start, end, _text_of(data[start:end])
+            return
+        while hit := self._alarm.search(data, start, end):
+            first, last = (
+                _line_break_before(data, start, hit.start()),
+                _line_break_after(data, hit.start() + _STRETCH, end),
+            )
+            text = _text_of(data[first:last])
+            if last < end and may_begin_a_key(text):
+                last, text = end, _text_of(data[first:end])
+            yield first, last, text
+            start = last
 
     def _edit_text(self, text: str) -> str:
         cleaned, count = self._clean(text)
@@ -54,7 +75,20 @@ class StringEditor:
         return cleaned if number == 1 else f"{cleaned}#{number}"
 
 
-def _text_of(literal: bytes) -> str:
+def _line_break_before(data: bytes, start: int, position: int) -> int:
+    """One that follows a backslash may be no line break, and is passed over."""
+    while (position := data.rfind(b"\\n", start, position)) > start and data[position - 1] == ord("\\"):
+        pass
+    return max(position, start)
+
+
+def _line_break_after(data: bytes, position: int, end: int) -> int:
+    found = _LINE_BREAK.search(data, position, end) if position < end else None
+    return found.start() + 1 if found else end
+
+
+def _text_of(inside: bytes) -> str:
+    literal = b'"%b"' % inside
     try:
         text: str = decode(literal)
     except ValueError:

@@ -2,12 +2,12 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from gateway.config.sanitise import Sanitise
 from gateway.config.secrets import SECRET, marker
-from gateway.protocol.regex import Regex, compile_linear
+from gateway.protocol.regex import compile_sieve
 from gateway.sanitising.disguises import find_through_disguises
 from gateway.sanitising.formats import CREDENTIALS, PERSONAL, Format
 from gateway.sanitising.invisible import INVISIBLE, hidden_runs
@@ -30,8 +30,15 @@ class TextCleaner:
         self._kinds = {SECRET, INVISIBLE, CUT, *settings.patterns, *(known.kind for known in CREDENTIALS + PERSONAL)}
 
     @cached_property
-    def markers(self) -> re.Pattern[str]:
+    def _markers(self) -> re.Pattern[str]:
         return re.compile("|".join(re.escape(marker(kind)) for kind in sorted(self._kinds)))
+
+    def holds_marker(self, data: bytes) -> bool:
+        return self._encoded_markers.search(data) is not None
+
+    @cached_property
+    def _encoded_markers(self) -> re.Pattern[bytes]:
+        return re.compile(self._markers.pattern.encode())
 
     def clean(self, text: str, secrets: Sequence[str]) -> tuple[str, int]:
         """The text with markers put in, and how many."""
@@ -50,29 +57,25 @@ class TextCleaner:
     def _find(self, text: str, secrets: Sequence[str]) -> list[Span]:
         spans = [span for secret in secrets if secret in text for span in _occurrences(secret, text)]
         encoded = text.encode()
-        candidates = self._with_clues if self._any_clue.search(encoded) else ()
         # One search for each format: in a joint pattern, one format's near miss would be read again for every match.
-        for known in (*candidates, *self._without_clues):
+        for known in map(self.formats.__getitem__, self._clued(encoded)):
             if known.regex.search(encoded):
                 spans += known.find(text)
         return spans
 
     @cached_property
-    def _with_clues(self) -> list[Format]:
-        return [known for known in self.formats if known.clue]
-
-    @cached_property
-    def _without_clues(self) -> list[Format]:
-        return [known for known in self.formats if not known.clue]
-
-    @cached_property
-    def _any_clue(self) -> Regex:
-        return compile_linear("|".join(known.clue for known in self._with_clues))
+    def _clued(self) -> Callable[[bytes], Sequence[int]]:
+        return compile_sieve([known.clue for known in self.formats])
 
     def _outside_markers(self, text: str, spans: list[Span]) -> list[Span]:
-        markers = [(-1, -1), *(match.span() for match in self.markers.finditer(text))]
+        markers = [(-1, -1), *(match.span() for match in self._markers.finditer(text))]
         starts = [start for start, _ in markers]
         return [span for span in spans if span.end > markers[bisect_right(starts, span.start) - 1][1]]
+
+
+def may_begin_a_key(text: str) -> bool:
+    """Of the known formats, only a private key runs over several lines."""
+    return bool(find_through_disguises(text, lambda bare: list(_occurrences("PRIVATE KEY", bare))))
 
 
 def _occurrences(secret: str, text: str) -> Iterator[Span]:
