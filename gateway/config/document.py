@@ -83,7 +83,7 @@ def read_document(content: bytes) -> Document:
         line = mark.line + 1 if mark else 1
         hint = _hint(cause, b"".join(content.splitlines()[line - 1 : line]))
         document.problems.append(Problem((), f"not valid YAML: {cause}. {hint}", line))
-    except YAMLError as error:
+    except (YAMLError, ValueError) as error:
         cause = str(error).splitlines()[0]
         document.problems.append(Problem((), f"not readable as text: {cause}. Save the file as UTF-8."))
     except (_TooLarge, RecursionError):

@@ -29,7 +29,15 @@ _split_array = msgspec.json.Decoder(list[Raw]).decode
 
 def value_of(item: Any) -> Any:
     """The decoded value, for reading."""
-    return decode(item) if type(item) is Raw else item
+    if type(item) is not Raw:
+        return item
+    # What stays raw has been checked only for its syntax.
+    try:
+        return decode(item)
+    except UnicodeDecodeError:
+        return value_of(Raw(bytes(item).decode(errors="replace")))
+    except (msgspec.ValidationError, RecursionError):
+        return None
 
 
 def members(item: Any) -> Object:
