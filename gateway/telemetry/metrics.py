@@ -3,6 +3,7 @@
 Calls are counted in plain integers, which only the event loop touches: the client library's locks cost more.
 """
 
+import asyncio
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -74,6 +75,7 @@ class Metrics(Collector):
         yield GaugeMetricFamily("wicket_audit_followed", "0 if indexing or forwarding fails.", self.is_audit_followed())
         yield GaugeMetricFamily("wicket_sessions", "Open host sessions.", status["sessions"])
         yield GaugeMetricFamily("wicket_requests_in_flight", "Requests being served.", status["in_flight"])
+        yield GaugeMetricFamily("wicket_tasks", "Unfinished asyncio tasks.", len(asyncio.all_tasks()))
         if "cluster" in status:
             yield from _cluster_metrics(status["cluster"])
         build = GaugeMetricFamily("wicket_build_info", "The running version.", labels=["version"])
