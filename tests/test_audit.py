@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests.support.gateway import Gateway, eventually
-from tests.support.hosts import SESSION
+from tests.support.hosts import ACCEPTED, FORM, SESSION
 from tests.support.servers import BIN
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
@@ -127,6 +127,22 @@ def test_no_record_no_call(wicket):
     eventually(lambda: wicket.get("/readyz").status_code == 200)
     host.text("p__echo_write")
     wicket.run("audit", "verify")
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="needs Linux, to limit another process's file size")
+def test_a_write_that_has_begun_is_not_said_never_to_have_run(wicket):
+    puppet = wicket.puppet("p", "session", "json")
+    process, unlimited = psutil.Process(wicket.serve({"p": puppet}).process.pid), resource.RLIM_INFINITY
+
+    def answer_once_the_disk_is_full(*_):
+        process.rlimit(resource.RLIMIT_FSIZE, (wicket.journal_files()[0].stat().st_size, unlimited))
+        return ACCEPTED
+
+    host = wicket.host(capabilities={"elicitation": {}}, answer=answer_once_the_disk_is_full)
+    refusal = host.refusal("p__ask_write", method="elicitation/create", params=FORM)
+    process.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    assert len(puppet.calls("ask_write")) == 1
+    assert "Outcome unknown" in refusal
 
 
 def test_tail_follows_new_calls(wicket):

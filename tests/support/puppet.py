@@ -7,6 +7,7 @@ It offers what FOLDER/offer.json says at the time, and appends each message it g
 import asyncio
 import itertools
 import json
+import logging
 import os
 import sys
 from pathlib import Path
@@ -71,6 +72,8 @@ class Session:
 
     async def answer(self, method, params, call):
         now = offer()
+        if method in now.get("raw", ()):
+            return now["raw"][method]
         about = {"capabilities": now["capabilities"], "instructions": now["instructions"]}
         info = {"name": "puppet", "version": now["version"]}
         cached = {"ttlMs": 0, "cacheScope": "public"} if ERA == "stateless" else {}
@@ -151,6 +154,12 @@ class Call:
             token = self.params["_meta"]["progressToken"]
             await self.tell("notifications/progress", {"progressToken": token, "progress": step, "message": "x" * size})
         return text(f"{steps} steps")
+
+    async def babble(self, lines):
+        """On stdio, floods both outputs with what is not MCP."""
+        for output in (sys.stdout, sys.stderr) if TRANSPORT == "stdio" else ():
+            print("{noise\n" * lines, end="", file=output, flush=True)
+        return text("babbled")
 
     async def hang(self, **_):
         await released.wait()
@@ -233,6 +242,9 @@ async def serve_stdio():
 
 async def serve_http():
     from aiohttp import web
+
+    if offer().get("quiet"):
+        logging.disable()
 
     def streamer(request, headers=None):
         stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", **(headers or {})})
