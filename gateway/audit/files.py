@@ -24,6 +24,8 @@ _MAGIC = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff"
 _FIELD = b"WK"
 _EMPTY_BODY = b"\x03" + bytes(9)
 _GZIP = 31
+# Deflate shrinks nothing further.
+_BEST_RATIO = 1032
 _CHUNK = 1 << 18
 
 
@@ -39,8 +41,10 @@ def open_file(path: Path) -> IO[bytes]:
         file = compressed(path).open("rb")
     header = file.read(_HEADER.size)
     if len(header) == _HEADER.size and header.startswith(_MAGIC) and header[12:14] == _FIELD:
-        return io.BufferedReader(_Blocks(file, *_HEADER.unpack(header)[-2:]))
-    # Compressed by another program: it reads the same, only slower.
+        size, block = _HEADER.unpack(header)[-2:]
+        if block == _block_size(size) and size <= _BEST_RATIO * os.fstat(file.fileno()).st_size:
+            return io.BufferedReader(_Blocks(file, size, block))
+    # Compressed by another program, or its sizes are damaged: it reads the same, only slower.
     file.close()
     return cast(IO[bytes], gzip.open(compressed(path)))
 
@@ -69,7 +73,7 @@ def whole_lines(file: IO[bytes], position: int) -> Iterator[bytes]:
 def compress(path: Path) -> Iterator[None]:
     """Pauses after each block. The original stays until its copy is on disk. One process may do this at a time."""
     draft, size = path.with_name(".compressing"), path.stat().st_size
-    block = max(_BLOCK, size // _MAX_BLOCKS + 1)
+    block = _block_size(size)
     table = struct.Struct(f"<{-(-size // block) + 1}Q")
     try:
         with path.open("rb") as source, open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as to:
@@ -122,7 +126,7 @@ class InPieces(io.RawIOBase):
 
 class _Blocks(InPieces):
     def __init__(self, file: IO[bytes], size: int, block: int) -> None:
-        super().__init__(size, partial(_block_at, file, max(block, 1)))
+        super().__init__(size, partial(_block_at, file, block))
         self._file = file
 
     def close(self) -> None:
@@ -130,11 +134,15 @@ class _Blocks(InPieces):
         super().close()
 
 
+def _block_size(size: int) -> int:
+    return max(_BLOCK, size // _MAX_BLOCKS + 1)
+
+
 def _block_at(file: IO[bytes], block: int, position: int) -> tuple[int, bytes]:
     number = position // block
     file.seek(_HEADER.size + 8 * number)
     start, end = struct.unpack("<2Q", file.read(16))
-    if not start < end < start + 2 * block:
+    if not start < end <= min(start + 2 * block, os.fstat(file.fileno()).st_size):
         raise OSError("its table of blocks is damaged")
     file.seek(start)
     return number * block, zlib.decompress(file.read(end - start), _GZIP)

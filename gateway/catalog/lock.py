@@ -2,6 +2,7 @@
 
 import json
 import re
+from decimal import InvalidOperation
 from pathlib import Path
 from typing import Final
 
@@ -34,9 +35,10 @@ def read_lock(path: Path) -> Lock:
             _check_tree(server, offer)
     except FileNotFoundError:
         return Lock(FORMAT, {})
-    except (OSError, ValueError, msgspec.MsgspecError) as error:
+    except (OSError, ValueError, RecursionError, InvalidOperation, msgspec.MsgspecError) as error:
+        cause = "a number in it is out of range" if isinstance(error, InvalidOperation) else error
         raise SetupError(
-            f"Cannot read {path}: {error}. Restore it from version control, or delete it and run `wicket lock`."
+            f"Cannot read {path}: {cause}. Restore it from version control, or delete it and run `wicket lock`."
         ) from None
     return lock
 

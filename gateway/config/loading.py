@@ -78,7 +78,8 @@ def parse(content: bytes, path: Path, *, credentials_for: tuple[str, ...]) -> Se
     if isinstance(document.data, dict):
         directory = path.parent.resolve()
         expander = Expander(directory)
-        data = expander.expand(overridden(_without_empty_keys(_in_one_form(document), (), problems)))
+        written = _with_whole_characters(_in_one_form(document), (), problems)
+        data = expander.expand(overridden(_without_empty_keys(written, (), problems)))
         problems += [problem for problem in expander.problems if _is_needed(problem.location, data, credentials_for)]
         problems += check_references(data)
         try:
@@ -140,6 +141,20 @@ def _in_one_form(document: Document) -> dict[str, Any]:
         data["oidc"] = [data["oidc"]]
         document.lines |= {("oidc", 0, *at[1:]): line for at, line in document.lines.items() if at[:1] == ("oidc",)}
     return data
+
+
+def _with_whole_characters(value: Any, at: Location, problems: list[Problem]) -> Any:
+    """JSON escapes an emoji as two halves, which the YAML reader leaves apart."""
+    if isinstance(value, dict):
+        return {key: _with_whole_characters(item, (*at, key), problems) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_whole_characters(item, (*at, index), problems) for index, item in enumerate(value)]
+    if not isinstance(value, str) or value.isascii():
+        return value
+    whole = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if whole.count("\ufffd") > value.count("\ufffd"):
+        problems.append(Problem(at, "a \\u escape here is half of a character. Write the character itself."))
+    return whole
 
 
 def _without_empty_keys(value: Any, at: Location, problems: list[Problem]) -> Any:

@@ -14,6 +14,8 @@ SECRET = "secret"
 
 # Masking a shorter value would damage ordinary words.
 _MIN_LENGTH = 6
+# Of values inside values, as a password in a URL in a query.
+_MAX_DEPTH = 16
 _SECRET_NAME = re.compile(
     r"token|secret|pass|credential|auth(?!or(?!iz))|cookie|key(?!w|b)|(^|_)pat$|_pwd$|dsn$", re.IGNORECASE
 )
@@ -100,7 +102,7 @@ def _named_values(server: Server) -> Iterator[tuple[str, str]]:
             yield before, argument
 
 
-def _secret_parts(name: str, value: str) -> Iterator[str]:
+def _secret_parts(name: str, value: str, depth: int = 0) -> Iterator[str]:
     if url := _URL.fullmatch(value):
         user, _, password = (url[1] or "").partition(":")
         # A password such as "postgres" is masked only where it is one.
@@ -114,8 +116,8 @@ def _secret_parts(name: str, value: str) -> Iterator[str]:
             yield _AUTH_SCHEME.sub("", value)
     if name == FROM_A_FILE and not url:
         yield _AUTH_SCHEME.sub("", value)
-    for part_name, part in inner:
-        yield from _secret_parts(part_name, part)
+    for part_name, part in inner if depth < _MAX_DEPTH else ():
+        yield from _secret_parts(part_name, part, depth + 1)
 
 
 def _pairs(value: str) -> list[tuple[str, str]]:

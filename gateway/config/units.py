@@ -18,7 +18,7 @@ _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 
 
 def _quantity(value: Any, units: dict[str, Any], expected: str) -> float:
-    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([a-z]*)", str(value).strip().lower())
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d{1,30})?) ?([a-z]*)", str(value).strip().lower())
     if not match or match[2] not in units or float(match[1]) <= 0:
         raise ValueError(f"{value!r} is not {expected}")
     return float(float(match[1]) * units[match[2]])
@@ -29,7 +29,10 @@ def parse_duration(value: Any) -> float:
 
 
 def parse_size(value: Any) -> int:
-    return int(_quantity(value, _BYTES, "a size. Write a number above zero with a unit, such as 512KiB or 16MiB"))
+    size = int(_quantity(value, _BYTES, "a size. Write a number above zero with a unit, such as 512KiB or 16MiB"))
+    if not size:
+        raise ValueError(f"{value!r} is less than a byte. Give it a unit, such as 0.5MiB")
+    return size
 
 
 class Allowance(NamedTuple):
@@ -42,7 +45,7 @@ def parse_rate(value: Any) -> Allowance:
     text = str(value).strip().lower().replace(" per ", "/")
     calls, _, period = (part.strip() for part in text.partition("/"))
     with suppress(ValueError):
-        if int(calls) > 0:
+        if 0 < int(calls) < 10**15:
             return Allowance(int(calls), _PERIODS.get(period) or parse_duration(period), f"{calls}/{period}")
     raise ValueError(f"{value!r} is not a rate. Write it like 10/second, 600/minute or 100/15m")
 

@@ -68,7 +68,7 @@ class Expander:
         return value
 
     def _look_up(self, reference: str) -> tuple[str, str]:
-        if reference.startswith("file:"):
+        if reference.startswith("file:") and "\0" not in reference:
             path = self._directory / os.path.expanduser(reference.removeprefix("file:"))
             self.files.append(path)
             try:

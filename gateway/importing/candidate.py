@@ -36,7 +36,7 @@ def with_values(settings: ServerSettings, change: Callable[[str, str], str]) -> 
 
 
 def as_text(value: Any, key: str) -> str:
-    if isinstance(value, str):
+    if isinstance(value, str) and "\0" not in value:
         # json5 leaves an escaped surrogate pair in two halves.
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, int | float):

@@ -15,7 +15,7 @@ from gateway.importing.credentials import move_secrets
 from gateway.importing.entries import candidate_for
 from gateway.importing.files import Entry
 from gateway.importing.restrictions import narrowed
-from gateway.importing.sameness import identity, is_the_gateway, package_of
+from gateway.importing.sameness import identity, is_the_gateway, package_of, with_variables
 from gateway.packages.installers import PackageError
 from gateway.packages.registries import pinned
 
@@ -128,11 +128,23 @@ def _free_name(candidate: Candidate, taken: list[str]) -> str:
 
 def _check(candidate: Candidate, variables: dict[str, str], setup: Setup) -> None:
     """On its own, so that one bad entry does not keep the others out."""
-    content = json.dumps({"servers": {candidate.name: candidate.settings}}, ensure_ascii=False)
+
+    def loaded(settings: ServerSettings) -> Setup:
+        content = json.dumps({"servers": {candidate.name: settings}}, ensure_ascii=False)
+        try:
+            return parse(content.encode(errors="replace"), setup.path, credentials_for=())
+        except SetupError as error:
+            raise CannotImport(str(error).splitlines()[0].removeprefix(f"{setup.path}:1: ")) from None
+
+    alone = loaded(candidate.settings)
+    if alone.document.data["servers"][candidate.name] != candidate.settings:
+        raise CannotImport("it holds text that YAML would read differently. Add it by hand.")
     try:
-        alone = parse(content.encode(errors="replace"), setup.path, credentials_for=())
-    except SetupError as error:
-        raise CannotImport(str(error).splitlines()[0].removeprefix(f"{setup.path}:1: ")) from None
+        # A value that holds a variable is not judged until that is filled in.
+        loaded(with_variables(candidate.settings, variables))
+    except CannotImport as error:
+        # The rest of the message could quote the secret.
+        raise CannotImport(f"{str(error).partition(': ')[0]} is not valid. Correct it in the host's file.") from None
     for message in dict.fromkeys(problem.message for problem in alone.unset):
         if not variables.keys() & set(re.findall(r"\w+", message)):
             candidate.notes.append(message[0].upper() + message[1:])

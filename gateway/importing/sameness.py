@@ -18,16 +18,19 @@ def package_of(settings: ServerSettings) -> Spec | None:
     return Spec.parse("npm", settings.get("npm") or "") or Spec.parse("pypi", settings.get("pypi") or "")
 
 
-def identity(settings: ServerSettings, variables: dict[str, str], directory: Path) -> str:
-    """What is run or called, and with what. Versions, filters and where a secret is kept make no difference."""
-
+def with_variables(settings: ServerSettings, variables: dict[str, str]) -> ServerSettings:
     def filled(_key: str, value: str) -> str:
         return "".join(
             escaped(text + variables[name]) if name in variables else escaped(text) + (f"${{{name}}}" if name else "")
             for text, name in ((text, name or "") for text, name in pieces(value))
         )
 
-    settings, package = with_values(settings, filled), package_of(settings)
+    return with_values(settings, filled)
+
+
+def identity(settings: ServerSettings, variables: dict[str, str], directory: Path) -> str:
+    """What is run or called, and with what. Versions, filters and where a secret is kept make no difference."""
+    settings, package = with_variables(settings, variables), package_of(settings)
     return json.dumps(
         [
             package and (package.registry, package.name, package.extras),

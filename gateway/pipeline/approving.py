@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Awaitable, Callable
+from decimal import InvalidOperation
 from time import monotonic
 from typing import Any
 
@@ -43,7 +44,10 @@ class Approving:
     ) -> Unanswered | None:
         """None once the call may go on; or the question that its host must come back with an answer to."""
         host, fields = context.host, context.record.fields
-        arguments = decode_exactly(encode(raw_arguments)) or {}
+        try:
+            arguments = decode_exactly(encode(raw_arguments)) or {}
+        except InvalidOperation:
+            raise Refusal("invalid_arguments", "A number in the arguments is out of range. Correct it.") from None
         exactly = encode_canonically([host.caller.name, entry.server, entry.name, arguments])
         if len(exactly) > _MAX_ARGUMENTS:
             problem = f"This call needs approval, and its arguments are over {describe_size(_MAX_ARGUMENTS)}."

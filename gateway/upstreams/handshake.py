@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import InvalidOperation
 from typing import Any
 
 from gateway.config.servers import Server
@@ -131,7 +132,10 @@ async def _initialize(link: Link, capabilities: Capabilities) -> Offer:
 
 
 def _offer(revision: str, info: Any, result: Object) -> Offer:
-    capabilities = decode_exactly(encode(result.get("capabilities")))
+    try:
+        capabilities = decode_exactly(encode(result.get("capabilities")))
+    except (InvalidOperation, ValueError):
+        raise UpstreamFailure("a value in its capabilities is out of range") from None
     instructions = dig(result, "instructions")
     return Offer(
         name=str(dig(info, "name") or ""),

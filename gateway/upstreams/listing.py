@@ -1,6 +1,7 @@
 """Reading a server's lists to their last page."""
 
 from collections.abc import Awaitable, Callable
+from decimal import InvalidOperation
 from typing import Any
 
 import msgspec
@@ -49,6 +50,8 @@ async def with_lists(ask: Ask, offer: Offer, size_limit: int) -> Offer:
         try:
             items, _ = await all_pages(ask, *LISTING[kind], size_limit)
             definitions = [decode_exactly(item) for item in items]
+        except InvalidOperation:
+            raise UpstreamFailure(f"a number in its {kind} is out of range") from None
         except (RpcError, ValueError, RecursionError, msgspec.DecodeError) as error:
             if isinstance(error, RpcError) and _CAPABILITY[kind] not in offer.capabilities:
                 continue
