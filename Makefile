@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench docs pins
+.PHONY: demo test lint bench soak fuzz docs pins
 
 demo: .venv/.runtime
 	@$(BIN)/wicket demo
@@ -19,11 +19,17 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
+soak: .venv/.dev
+	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: .venv/.fuzz
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
 docs: .venv/.dev
 	$(BIN)/python docs/generate.py
 
 pins: .venv/.dev
-	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml --extra dev --extra fuzz --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file constraints.txt $(ARGS)
 
 $(BIN)/python:
@@ -37,6 +43,10 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/.runtime
+
+.venv/.fuzz: .venv/.dev
+	$(INSTALL) --editable '.[fuzz]'
+	@touch $@
 
 # Without npm, the tests that drive Node programs skip and say why.
 tests/node/node_modules/.package-lock.json: tests/node/package-lock.json

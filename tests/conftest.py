@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.fuzz")
 
 from tests.support.cluster import Postgres  # noqa: E402
 from tests.support.gateway import Gateway  # noqa: E402
