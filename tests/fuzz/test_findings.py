@@ -67,7 +67,8 @@ def test_an_unreadable_lock_is_explained(tmp_path, value):
 
 def test_a_number_out_of_range_is_explained_wherever_it_must_be_read_exactly(wicket):
     puppet = wicket.puppet("p", "session", "json")
-    host = wicket.serve({"p": puppet}, personas={"held": {"approve": ["read"]}}).host("held")
+    server = {**puppet.entry, "era": "session", "transport": "http"}
+    host = wicket.serve({"p": server}, personas={"held": {"approve": ["read"]}}).host("held")
     message = host.message("tools/call", {"name": "p__echo", "arguments": {"n": "HUGE"}})
     assert "out of range" in text_of(host.post(message, json.dumps(message).replace('"HUGE"', HUGE)).json()["result"])
     puppet.change(raw={"tools/list": json.dumps({"tools": [tool("a", n="HUGE")]}).replace('"HUGE"', HUGE)})
