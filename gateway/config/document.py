@@ -3,10 +3,12 @@
 Scalars stay text until the schema types them, so `1.10` and `007` reach a server as they were written.
 """
 
+import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from yaml import CSafeLoader, MappingNode, MarkedYAMLError, Node, SequenceNode, YAMLError
+from yaml import CSafeLoader, MappingNode, MarkedYAMLError, Node, ScalarNode, SequenceNode, YAMLError
 from yaml.composer import Composer
 
 from gateway.config.problems import Location, Problem
@@ -14,6 +16,7 @@ from gateway.config.problems import Location, Problem
 # Aliases can make a small file expand without end.
 _MAX_VALUES = 1_000_000
 _MAX_DEPTH = 32
+_ESCAPES = re.compile(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 
 
 class _TooLarge(Exception):
@@ -24,8 +27,24 @@ class _Reader(Composer, CSafeLoader):
     """libyaml's parser, which is ten times as fast as ruamel's. Its composer would crash on deep nesting."""
 
     def __init__(self, content: bytes) -> None:
-        CSafeLoader.__init__(self, content)
+        # JSON escapes an emoji as two halves, and YAML only as one. Outside double quotes, neither is an escape.
+        self._as_written: dict[str, str] = {}
+        CSafeLoader.__init__(self, _ESCAPES.sub(self._as_one, content))
         Composer.__init__(self)
+
+    def compose_scalar_node(self, anchor: Any) -> ScalarNode:
+        node = super().compose_scalar_node(anchor)
+        for whole, halves in self._as_written.items() if node.style != '"' else ():
+            node.value = node.value.replace(whole, halves)
+        return node
+
+    def _as_one(self, escape: re.Match[bytes]) -> bytes:
+        if not escape[1]:
+            return escape[0]
+        halves = escape[1].decode()
+        whole = "\\U" + json.loads(b'"%b"' % escape[1]).encode("utf-32-be").hex()
+        is_undone_exactly = whole.encode() not in escape.string and self._as_written.setdefault(whole, halves) == halves
+        return whole.encode() if is_undone_exactly else escape[0]
 
 
 @dataclass
@@ -97,7 +116,7 @@ def _hint(cause: str, line: bytes) -> str:
     if "alias" in cause:
         return 'Put a value that starts with * in quotes, like "*".'
     if "Unicode" in cause:
-        return "Write the character itself, in place of its \\u escapes."
+        return "A \\u escape here may be half of a character. Write the character itself."
     if "escape" in cause:
         return "Put a value with backslashes in single quotes."
     return "Check the indentation, and quote values that hold ${...}, : or #."

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from gateway.hosts.outlet import MAX_QUEUED, Outlet
 from gateway.protocol.framing import LineSplitter, Oversized, as_line
+from gateway.protocol.rawjson import as_utf8
 
 _READ_SIZE = 2**18
 
@@ -22,7 +23,8 @@ class StandardOutput(Outlet):
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
     def frame(self, message: bytes) -> bytes:
-        return as_line(message)
+        # One server's bad byte would stop a strict host from reading every other's replies.
+        return as_line(as_utf8(message))
 
     async def write(self, data: bytes) -> None:
         await asyncio.get_running_loop().run_in_executor(None, self._write_all, data)

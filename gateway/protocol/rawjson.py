@@ -1,5 +1,6 @@
 """JSON that is opened only as far as needed, so that what is not touched is forwarded byte for byte."""
 
+import codecs
 import re
 from decimal import Decimal
 from functools import cache
@@ -34,10 +35,17 @@ def value_of(item: Any) -> Any:
     # What stays raw has been checked only for its syntax.
     try:
         return decode(item)
-    except UnicodeDecodeError:
-        return value_of(Raw(bytes(item).decode(errors="replace")))
-    except (msgspec.ValidationError, RecursionError):
-        return None
+    except (ValueError, RecursionError):
+        mended = as_utf8(bytes(item))
+        return None if mended == bytes(item) else value_of(Raw(mended))
+
+
+def as_utf8(data: bytes) -> bytes:
+    if data.isascii():
+        return data
+    # In pieces, as decoded text can take four times the room.
+    pieces = (data[start : start + _LONG] for start in range(0, len(data), _LONG))
+    return b"".join(map(str.encode, codecs.iterdecode(pieces, "utf-8", "replace")))
 
 
 def members(item: Any) -> Object:

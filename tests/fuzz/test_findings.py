@@ -12,9 +12,9 @@ from gateway.config.loading import parse
 from gateway.config.problems import SetupError
 from gateway.importing.files import read_entries
 from gateway.importing.plan import plan_import
-from gateway.protocol import from_server, messages
+from gateway.protocol import from_server
 from gateway.protocol.errors import RpcError
-from tests.support.hosts import text_of
+from tests.support.hosts import RawHost, text_of
 from tests.support.servers import tool
 
 HUGE = "1e99999999999999999999"
@@ -51,6 +51,8 @@ def test_what_the_yaml_reader_trips_on_is_explained(tmp_path, text):
 def test_an_emoji_in_pasted_json_stays_whole(tmp_path):
     pasted = json.dumps({"mcpServers": {"a": {"command": "a", "args": ["😀"]}}})
     assert loaded(pasted, tmp_path).config.servers["a"].args == ("😀",)
+    quoted = r"""servers: {a: {command: a, args: ['"\ud83d\ude00"', "\\ud83d\\ude00"]}}"""
+    assert loaded(quoted, tmp_path).config.servers["a"].args == (r'"\ud83d\ude00"', r"\ud83d\ude00")
 
 
 def test_a_value_of_endlessly_nested_pairs_is_still_searched_for_secrets(tmp_path):
@@ -121,9 +123,14 @@ def test_an_entry_that_could_not_be_saved_as_it_is_keeps_no_other_out(tmp_path, 
     assert said in reason and "tok3n" not in reason
 
 
-def test_a_reply_that_is_not_utf_8_goes_on_as_json():
-    (reply,) = from_server.parse(b'{"id":1,"result":{"content":[{"type":"text","text":"caf\xe9"}]}}')
-    assert text_of(json.loads(messages.result(1, reply.result))["result"]) == "caf\ufffd"
+def test_a_reply_that_is_not_utf_8_reaches_a_stdio_host_as_json(wicket):
+    wicket.configure({"p": wicket.puppet()}).lock()
+    raw = b'{"content":[{"type":"text","text":"caf\xe9"}]}'
+    host = RawHost("", "")
+    wicket.cleanup.callback(host.close)
+    call = host.message("tools/call", {"name": "p__reply", "arguments": {"raw": raw.hex(), "is_hex": True}})
+    answer = wicket.run("stdio", "--persona", "admin", input=json.dumps(call)).stdout
+    assert text_of(json.loads(answer)["result"]) == "caf\ufffd"
 
 
 @pytest.mark.parametrize("message", [b'"caf\xe9"', b"9" * 5000], ids=["latin-1", "digits"])

@@ -130,8 +130,8 @@ class Call:
         declared = self.params.get("_meta", {}).get(META + "clientCapabilities", self.session.capabilities)
         return text(self.raw, structuredContent={"pid": os.getpid(), "headers": self.headers, "client": declared})
 
-    async def reply(self, raw):
-        return raw
+    async def reply(self, raw, is_hex=False):
+        return bytes.fromhex(raw).decode(errors="surrogateescape") if is_hex else raw
 
     async def fail(self, error):
         raise Failure(error)
@@ -228,7 +228,7 @@ def in_background(work):
 
 async def serve_stdio():
     async def send(line):
-        sys.stdout.buffer.write(line.encode() + b"\n")
+        sys.stdout.buffer.write(line.encode(errors="surrogateescape") + b"\n")
         sys.stdout.buffer.flush()
 
     if banner := offer().get("banner"):
