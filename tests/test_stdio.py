@@ -1,6 +1,7 @@
 """`wicket stdio`: the gateway as a child process, and the bridge to one that runs elsewhere."""
 
 import json
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -93,3 +94,14 @@ def test_a_question_to_a_host_that_has_gone_holds_nothing_up(wicket, args):
     asking = LINES.replace('"capabilities": {}', '"capabilities": {"elicitation": {}}').replace("p__big", "p__ask")
     lines = asking.replace('{"size": 2}', json.dumps({"method": "elicitation/create", "params": FORM}))
     assert "error" in text_of(json.loads(wicket.run(*args, input=lines).stdout.splitlines()[-1])["result"])
+
+
+def test_a_first_listing_loads_none_of_the_slow_libraries(wicket, tmp_path):
+    env = wicket.env | {"PYTHONPROFILEIMPORTTIME": "1", "WICKET_STATE_DIR": str(tmp_path)}
+    listing = json.dumps({"jsonrpc": "2.0", "id": 2, "method": "tools/list"})
+    lines = "\n".join([*LINES.splitlines()[:2], listing])
+    command = [BIN / "wicket", "stdio", "--persona", "reader"]
+    done = subprocess.run(command, cwd=wicket.folder, env=env, input=lines, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "p__echo" in done.stdout and "msgspec" in loaded
+    assert loaded.isdisjoint({"mcp", "mcp_types", "sqlalchemy", "cel_expr_python", "uvicorn", "ruamel.yaml"})

@@ -12,7 +12,7 @@ from fastmcp.server.providers.proxy import ProxyClient
 
 async def serve(options: argparse.Namespace) -> None:
     target = options.server.get("url") or StdioTransport(**options.server)
-    # Progress reaches a host only through a ProxyClient, and only on an event stream.
+    # Progress reaches a host only through a ProxyClient, which connects anew for each request, and only on an event stream.
     async with (ProxyClient if options.progress else Client)(target) as client:
         proxy = create_proxy(client)
         if options.port is None:
