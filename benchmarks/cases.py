@@ -21,7 +21,6 @@ class Stage:
     is_session_only: bool = False
     more_tools: int = 0
     document_bytes: int = 0
-    has_progress: bool = False
     # 200 upstreams, 100 personas and 10,000 callers.
     is_crowded: bool = False
 
@@ -91,8 +90,7 @@ CASES = (
     beside_fastmcp("old-http", "Read tool, session-era HTTP upstream", replace(HTTP, is_session_only=True)),
     beside_fastmcp("old-stdio", "Read tool, session-era stdio upstream", replace(STDIO, is_session_only=True)),
     beside_fastmcp("sse", "Read tool, upstream replies over SSE", SSE),
-    Case("progress", "The same, after three progress events", replace(SSE, has_progress=True), PAIR, "progress", 8,
-         targets={"fastmcp": 8}, least_seconds=5),
+    beside_fastmcp("progress", "The same, after three progress events", SSE, "progress"),
     result_of("100 KB", 100_000, 8),
     result_of("1 MB", 1_000_000, 4),
     result_of("10 MB", 10_000_000, 1),

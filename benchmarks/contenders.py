@@ -32,6 +32,7 @@ class Endpoint:
     prefix: str = ""
     uri_prefix: str = ""
     ready_seconds: float = 0
+    relays_progress: bool = True
 
 
 @dataclass(frozen=True)
@@ -122,9 +123,9 @@ def fastmcp_command(server: Entry) -> Command:
 def fastmcp(rig: Rig, stage: Stage) -> Iterator[Endpoint]:
     with echo_server(rig, stage) as server:
         port = free_port()
-        options = ["--port", str(port), *(["--progress"] if stage.has_progress else [])]
-        with peer(rig, "fastmcp", [*fastmcp_command(server), *options], port) as endpoint:
-            yield endpoint
+        with peer(rig, "fastmcp", [*fastmcp_command(server), str(port)], port) as endpoint:
+            # To relay progress it must connect anew for each request, which would make a poor comparison.
+            yield replace(endpoint, relays_progress=False)
 
 
 @contextmanager

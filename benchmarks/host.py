@@ -40,7 +40,8 @@ def request_for(endpoint: Endpoint, case: Case) -> tuple[str, dict[str, Any], tu
         case "prompt":
             return "prompts/get", params, (ECHOED,)
         case "progress":
-            return "tools/call", params | {"_meta": {"progressToken": "of <id>"}}, (ECHOED, '"of <id>"', '"step 3"')
+            events = ('"of <id>"', '"step 3"') if endpoint.relays_progress else ()
+            return "tools/call", params | {"_meta": {"progressToken": "of <id>"}}, (ECHOED, *events)
         case "report":
             params["arguments"] |= {"filters": FILTERS, "limit": 20}
             return "tools/call", params, (ECHOED, '"rows"')

@@ -50,7 +50,7 @@ class Journal:
         self._part = 0
         self._size = 0
         self._second = 0
-        self._second_text = b""
+        self._template = b""
         self._head_seq = 0
         # Outcomes that could not be written. Bounded by the calls that were in flight, as new ones are refused.
         self._owed: deque[bytes] = deque()
@@ -151,13 +151,10 @@ class Journal:
         self._file.close()
 
     def _append(self, kind: bytes, record: bytes) -> None:
-        second, micros = divmod(time.time_ns() // 1000, 1_000_000)
+        second, nanos = divmod(time.time_ns(), 1_000_000_000)
         if second != self._second:
-            self._second, self._second_text = second, time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second)).encode()
-        body = b'{"v":%d,"seq":%d,"time":"%b.%06dZ","type":"%b",%b' % (
-            FORMAT, self._seq + 1, self._second_text, micros, kind, record,
-        )  # fmt: skip
-        line, mac = self.key.seal(self._previous, body)
+            self._second, self._template = second, _template_for(second)
+        line, mac = self.key.seal(self._previous, self._template % (self._seq + 1, nanos // 1000, kind, record))
         try:
             written = self._file.write(line)
             while written < len(line):
@@ -226,6 +223,12 @@ class Journal:
             self.failure = getattr(error, "strerror", None) or str(error)
             log.error("Cannot write the audit journal (%s); calls are refused until it can be written", self.failure)
         return JournalUnavailable(self.failure)
+
+
+def _template_for(second: int) -> bytes:
+    """A line that still lacks its number, microseconds, type and fields."""
+    moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+    return f'{{"v":{FORMAT},"seq":%d,"time":"{moment}.%06dZ","type":"%b",%b'.encode()
 
 
 def _sync_and_close(file: FileIO) -> None:
