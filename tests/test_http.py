@@ -3,6 +3,7 @@
 import json
 import socket
 import ssl
+from urllib.parse import urlsplit
 
 import httpx2
 import pytest
@@ -97,11 +98,11 @@ def test_a_malformed_message_gets_the_specifications_error(shared, body, code):
 
 def test_a_request_is_served_up_to_the_limit_and_refused_past_it(shared):
     host = shared.host()
-    assert not host.call("p__echo", data="x" * (2**24 - 1000)).get("isError")
-    message = host.message("tools/call", {"name": "p__echo", "arguments": {"data": "x" * 2**24}})
+    assert not host.call("p__echo", data="x" * (9 * 2**20 - 1000)).get("isError")
+    message = host.message("tools/call", {"name": "p__echo", "arguments": {"data": "x" * 9 * 2**20}})
     for body in (None, iter([json.dumps(message).encode()])):
         response = host.post(message, body)
-        assert (response.status_code, "16 MiB" in response.text) == (413, True)
+        assert (response.status_code, "9 MiB" in response.text) == (413, True)
 
 
 def test_endless_headers_are_cut_off(shared):
@@ -237,3 +238,27 @@ def test_an_offer_to_upgrade_is_declined_and_its_request_served(wicket):
     offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
     for _ in range(2):
         assert host.post(host.message("tools/list"), headers=offer).json()["result"]["tools"] == []
+
+
+def test_large_replies_arrive_whole_under_tls(wicket):
+    authority, context = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(context)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(wicket.folder / "tls.pem")
+    wicket.serve({"p": wicket.puppet()}, tls={"cert": "tls.pem", "key": "tls.pem"})
+    host = wicket.host(verify=context)
+    assert host.text("p__big", size=5_000_000) == "x" * 5_000_000
+    host.result(
+        "tools/call", {"name": "p__progress", "arguments": {"steps": 2, "size": 600_000}, "_meta": {"progressToken": 1}}
+    )
+    assert [len(event["params"]["message"]) for event in host.notifications] == [600_000] * 2
+
+
+def test_trailers_are_bounded_and_are_not_headers(wicket):
+    address = urlsplit(wicket.serve({}).url)
+    start = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n"
+    with socket.create_connection((address.hostname, address.port), timeout=30) as connection:
+        connection.sendall(start + f"Authorization: Bearer {key_of('admin')}\r\n".encode() + b"A: b\r\n")
+        assert connection.recv(1000).startswith(b"HTTP/1.1 401")
+        with pytest.raises(ConnectionError):
+            for _ in range(2000):
+                connection.sendall(b"A: b\r\n" * 10_000)

@@ -261,12 +261,12 @@ def test_requests_for_a_server_that_has_stopped_reading_are_capped(shared):
     server.suspend()
     try:
         calls = []
-        # One is in the pipe, and eight fill the queue.
-        for number in range(1, 10):
-            calls.append(host.begin("p__hang", data="x" * 8 * MIB))
+        # One is in the pipe, and 32 fill the queue.
+        for number in range(1, 34):
+            calls.append(host.begin("p__hang", data="x" * 2 * MIB))
             eventually(lambda number=number: len(shared.records("intent", caller="writer", name="p__hang")) == number)
         for _ in range(10):
-            assert "stopped reading" in host.refusal("p__echo", data="x" * 8 * MIB)
+            assert "stopped reading" in host.refusal("p__echo", data="x" * 2 * MIB)
         assert not any(call.done() for call in calls)
     finally:
         server.kill()
@@ -282,7 +282,7 @@ def test_a_rule_takes_ten_thousand_steps(shared):
 def test_what_waits_for_approval_is_bounded(shared):
     host = shared.host("held")
     assert "waits as request" in host.refusal("modern__echo_write", data="x" * 255 * 1024)
-    assert "arguments are over" in host.refusal("modern__echo_write", data="x" * 8 * MIB)
+    assert "arguments are over" in host.refusal("modern__echo_write", data="x" * 2 * MIB)
     refusals = [host.refusal("modern__echo_write", number=number) for number in range(100)]
     assert ["waits as request" in text for text in refusals] == [True] * 49 + [False] * 51
     assert "50 calls of this caller" in refusals[-1]

@@ -54,7 +54,7 @@ class Holding:
         self.is_ending = False
         self._pipeline = pipeline
         self._own_name = own_name
-        self._waiting = Waiting()
+        self._waiting = Waiting(pipeline)
         self._turns: set[Reply] = set()
 
     async def run(self, request: HttpRequest, server: str, caller: str) -> None:

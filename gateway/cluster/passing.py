@@ -36,9 +36,9 @@ _COPY_SECONDS = 5
 
 
 class Passing:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, waiting: Waiting) -> None:
         self._channel = channel
-        self._waiting = Waiting()
+        self._waiting = waiting
         self._listening: set[asyncio.Task[Any]] = set()
         self._is_stopping = False
 

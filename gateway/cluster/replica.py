@@ -29,6 +29,7 @@ from gateway.config.units import HostPort
 from gateway.hosts.front import Front
 from gateway.hosts.http import Hangup, HttpRefusal, HttpRequest, Receive, Scope, Send
 from gateway.hosts.listener import Listener
+from gateway.hosts.reply import Waiting
 from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.status import status_of
 from gateway.protocol.rawjson import encode
@@ -62,12 +63,12 @@ class Replica:
         address = HostPort(settings.advertise or _reachable(wanted.host), self._listener.port)
         self._members = Members(self._database, self._channel, settings.replica_name, str(address))
         self._redis = RedisLimits(settings.redis, self._members, state.key("replicas.key")) if settings.redis else None
-        self._passing = Passing(self._channel)
         self._tasks = Background()
         self._has_news = asyncio.Event()
         self._leave_by = 0.0
         self._pipeline: Pipeline
         self._front: Front
+        self._passing: Passing
         self._homes: Homes
         self._takeover: Takeover
         self._holding: Holding
@@ -81,6 +82,7 @@ class Replica:
     async def join(self, pipeline: Pipeline, front: Front) -> None:
         members, database = self._members, self._database
         self._pipeline, self._front = pipeline, front
+        self._passing = Passing(self._channel, Waiting(pipeline))
         self._homes = homes = Homes(database, self._channel, members, pipeline)
         self._takeover = Takeover(database, members, pipeline, front.sessions, self._state.key("secret.key"))
         self._holding = Holding(pipeline, members.own.name)

@@ -53,8 +53,8 @@ class Metrics(Section):
 
 
 class Limits(Section):
-    request_size: Size = written("16MiB")
-    """Of one message from a host."""
+    request_size: Size = written("9MiB")
+    """Of one message from a host. A line of 10 MiB ends a stdio server that uses the TypeScript SDK."""
     reply_size: Size = written("64MiB")
     """Of one message from a server."""
     name_length: Annotated[int, Field(ge=20, le=128)] = 50
@@ -81,6 +81,8 @@ class Limits(Section):
     """How long a resource listing waits for a server. Hosts are told when a late one has answered."""
     answer: Duration = written("10m")
     """How long a person may take to answer a server's question."""
+    silence: Duration = written("50s")
+    """Within this, a slow reply becomes an event stream and is kept alive. Keep it under your proxy's idle time-out."""
     drain: Duration = written("25s")
     """How long calls in flight get to finish at shutdown."""
 

@@ -86,8 +86,8 @@ class Server(Throttle, Filter):
     audit_args: Strings = ()
     """Arguments whose values are recorded."""
 
-    timeout: Duration = written("60s")
-    """For one call, leaving out time spent waiting for a person."""
+    timeout: Duration = written("55s")
+    """For one call, less time spent waiting for a person. Progress does not extend it. Many hosts give up at 60 s."""
     start_timeout: Duration = written("60s")
     """For starting or connecting, and the first listing."""
     isolation: Annotated[Literal["caller", "session", "shared"], AnyCase] = "caller"

@@ -34,7 +34,7 @@ class Router(Protocol):
 
 class Front:
     def __init__(self, pipeline: Pipeline, sign_in: SignIn, site: Application) -> None:
-        dispatcher, waiting = Dispatcher(pipeline), Waiting()
+        dispatcher, waiting = Dispatcher(pipeline), Waiting(pipeline)
         self._pipeline = pipeline
         self._sign_in = sign_in
         self._site = site

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, MutableMapping
 from functools import cache
 from typing import Any
 
-from gateway.hosts.connection import cycle_of, respond_at_once
+from gateway.hosts import connection
 from gateway.hosts.envelope import Headers
 from gateway.pipeline.held_bytes import SMALL_REQUEST
 from gateway.protocol import messages
@@ -38,7 +38,7 @@ class HttpRequest:
         self.receive = receive
         self.headers: Headers = dict(scope["headers"])
         self.reply_headers: HeaderLines = ()
-        self._cycle = cycle = cycle_of(send)
+        self._cycle = cycle = connection.cycle_of(send)
         # None until it has been read.
         self.body = None if cycle.more_body or len(cycle.body) > SMALL_REQUEST else bytes(cycle.body)
 
@@ -74,15 +74,14 @@ class HttpRequest:
                 return self.body
 
     def send(self, message: Any) -> Awaitable[None]:
-        # uvloop raises on a write to a closed connection, of which uvicorn hears only a turn later.
-        self._cycle.disconnected |= self._cycle.transport.is_closing()
-        return self._cycle.send(message)
+        return connection.send(self._cycle, message)
 
     async def respond(
         self, status: int, body: bytes = b"", headers: HeaderLines = (), kind: HeaderLines = _JSON
     ) -> None:
         """`kind` describes the body."""
-        if not (headers or self.reply_headers) and body and respond_at_once(self._cycle, status, _head_of(kind), body):
+        is_plain = body and not (headers or self.reply_headers)
+        if is_plain and connection.respond_at_once(self._cycle, status, _head_of(kind), body):
             return
         lines = [(b"content-length", b"%d" % len(body)), *self.reply_headers, *headers, *(kind if body else ())]
         await self.send({"type": "http.response.start", "status": status, "headers": lines})

@@ -7,6 +7,7 @@ from typing import Any
 from gateway.hosts.http import HttpRequest
 from gateway.hosts.outlet import Outlet
 from gateway.hosts.peer import Peer
+from gateway.pipeline.pipeline import Pipeline
 from gateway.protocol.framing import as_event
 
 _EVENT_STREAM = (
@@ -16,17 +17,16 @@ _EVENT_STREAM = (
 )
 _COMMENT = b": open\n\n"
 _WATCH_AFTER_SECONDS = 0.05
-# Proxies commonly drop a connection that has been silent for 30 or 60 s.
-_KEEP_ALIVE_SECONDS = 10
+_SWEEP_SECONDS = 10
 
 
 class Reply(Outlet):
-    __slots__ = ("_has_started", "_request", "_watching", "is_stream", "on_hangup", "was_quiet")
+    __slots__ = ("_has_started", "_request", "_watching", "is_stream", "on_hangup", "quiet_sweeps")
 
     def __init__(self, request: HttpRequest, peer: Peer | None = None) -> None:
         super().__init__(peer)
         self.on_hangup: Callable[[], Any] | None = None
-        self.was_quiet = False
+        self.quiet_sweeps = 0
         self._request = request
         self.is_stream = self._has_started = False
         self._watching: asyncio.Task[None] | None = None
@@ -36,7 +36,7 @@ class Reply(Outlet):
 
     def put_framed(self, data: bytes) -> None:
         if self.is_stream or self._request.accepts_events:
-            self.is_stream, self.was_quiet = True, False
+            self.is_stream, self.quiet_sweeps = True, 0
             super().put_framed(data)
 
     async def ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
@@ -92,7 +92,8 @@ class Reply(Outlet):
 class Waiting:
     """Replies that are not finished. Two shared timers serve them all, so that a quick call pays for none."""
 
-    def __init__(self) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
         self._young: set[Reply] = set()
         self._old: set[Reply] = set()
         self._is_aging = self._is_sweeping = False
@@ -117,12 +118,13 @@ class Waiting:
     def _sweep_later(self) -> None:
         if self._old and not self._is_sweeping:
             self._is_sweeping = True
-            asyncio.get_running_loop().call_later(_KEEP_ALIVE_SECONDS, self._sweep)
+            asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep)
 
     def _sweep(self) -> None:
+        silence = self._pipeline.limits.silence
         for reply in self._old:
-            if reply.was_quiet:
+            reply.quiet_sweeps += 1
+            if reply.quiet_sweeps * _SWEEP_SECONDS >= (2 * _SWEEP_SECONDS if reply.is_stream else silence):
                 reply.keep_alive()
-            reply.was_quiet = True
         self._is_sweeping = False
         self._sweep_later()

@@ -16,7 +16,7 @@ from gateway.protocol.offer import Offer
 from gateway.protocol.rawjson import Object, dig, text_of
 from gateway.protocol.revisions import LOG_LEVEL, LOG_LEVELS, STATELESS
 from gateway.upstreams import handshake
-from gateway.upstreams.failures import UpstreamFailure
+from gateway.upstreams.failures import Rejected, UpstreamFailure
 from gateway.upstreams.link import Link
 from gateway.upstreams.listening import Listening
 from gateway.upstreams.listing import with_lists
@@ -103,9 +103,12 @@ class Connection:
         return await self.link.request(method, params, headers=handshake.stateless_headers(method))
 
     async def check_health(self) -> None:
-        # An error is an answer too.
-        with suppress(RpcError):
+        # An error is an answer too, and so is being asked to slow down.
+        try:
             await self.ask("server/discover" if self.is_stateless else "ping", {})
+        except (RpcError, Rejected) as error:
+            if isinstance(error, Rejected) and error.status != 429:
+                raise
 
     async def subscribe(self, topics: Collection[Topic]) -> None:
         """Makes `topics` the whole of what the server reports on, beside its lists."""

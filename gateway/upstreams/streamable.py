@@ -116,7 +116,7 @@ class StreamableTransport(Transport):
         raise Interrupted("its reply stream ended before the answer")
 
     async def _keep_listening(self, opened: asyncio.Event) -> None:
-        last_id, failures, has_opened = None, 0, False
+        last_id, delay, failures, has_opened = None, 0.0, 0, False
         while True:
             parser = EventParser(self._client.reply_limit)
             with suppress(UpstreamFailure):
@@ -130,11 +130,15 @@ class StreamableTransport(Transport):
                             self._receiver.received(event.data, None)
                     elif not has_opened and response.status < 500:
                         return
+                    elif response.status == 400 and last_id:
+                        # It may have forgotten only that event.
+                        last_id = None
                     elif response.status in (400, 404):
                         self._receiver.lost("it has forgotten the session")
                         return
-            last_id = parser.last_id if parser.last_id and parser.last_id.isprintable() else None
-            await asyncio.sleep(min(max(parser.retry_seconds or 0, 0.25 * 2**failures), _MAX_RETRY_SECONDS))
+            last_id = parser.last_id if parser.last_id and parser.last_id.isprintable() else last_id
+            delay = parser.retry_seconds or delay
+            await asyncio.sleep(min(max(delay, 0.25 * 2**failures), _MAX_RETRY_SECONDS))
             failures = min(failures + 1, 8)
 
     async def _get(self, last_id: str | None) -> Response:
