@@ -56,7 +56,9 @@ class Parking:
         way_back = parked.way_back
         way_back.context, way_back.relay.record = context, context.record
         for key, answer in answers.items():
-            if way_back.open_questions and (question := way_back.open_questions.pop(key, None)):
+            question = (way_back.open_questions or {}).pop(key, None)
+            # One that was withdrawn, as when its server died, stays listed until its task next runs.
+            if question and not question.answer.done():
                 question.answer.set_result(answer)
         return await self._attend(context, way_back, parked.work)
 
