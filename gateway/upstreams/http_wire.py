@@ -9,7 +9,7 @@ import ssl
 from collections import deque
 from functools import partial
 from time import monotonic
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
@@ -76,7 +76,7 @@ class Wire:
         self._idle: deque[tuple[float, Line]] = deque()
         self._sweeping: asyncio.TimerHandle | None = None
         self._loop = loop = asyncio.get_running_loop()
-        self._connector._factory = partial[ResponseHandler](_Handler, loop)
+        self._connector._factory = cast(Any, partial(_Handler, loop))
         self._route = aiohttp.ClientRequest("GET", url, headers=headers, loop=loop, proxy=proxy, ssl=tls or True)
         fixed = {
             name: value for name, value in self._route.headers.items() if name.lower() not in _SET_FOR_EACH_REQUEST
