@@ -77,7 +77,8 @@ def catalogue_of(tools: int) -> tuple[Case, Case]:
 
 
 CASES = (
-    Case("http", "Read tool, HTTP upstream", HTTP, (*PAIR, "wicket-jwt", "nginx"), targets={"fastmcp": 12}),
+    Case("http", "Read tool, HTTP upstream", HTTP, (*PAIR, "wicket-jwt", "wicket-guards", "nginx"),
+         targets={"fastmcp": 12}),
     Case("write-http", "Write tool, HTTP upstream", HTTP, ALONE, "write", beside="http", share=0.8),
     latency("latency-http", "Latency, HTTP upstream", HTTP, "nginx"),
     beside_fastmcp("report", "Nested arguments and a structured result of 9 KB", HTTP, "report"),

@@ -115,6 +115,12 @@ def wicket_with_jwt(rig: Rig, stage: Stage) -> Iterator[Endpoint]:
             yield replace(endpoint, headers={"Authorization": f"Bearer {token}"})
 
 
+def wicket_with_guards(rig: Rig, stage: Stage) -> AbstractContextManager[Endpoint]:
+    rule = {"tools": ["*"], "when": 'args.message.startsWith("rm ")', "then": "deny"}
+    persona = {"access": "write", "rules": [rule], "rate_limit": "100000/second", "concurrency": 1000}
+    return wicket(rig, stage, personas={"writer": persona}, sanitise={"personal": ["email", "phone", "card"]})
+
+
 def fastmcp_command(server: Entry) -> Command:
     return [environment("fastmcp") / "python", HERE / "peers" / "fastmcp_proxy.py", json.dumps(server)]
 
@@ -150,6 +156,7 @@ def nginx(rig: Rig, stage: Stage) -> Iterator[Endpoint]:
 CONTENDERS = {
     "wicket": Contender("Wicket", wicket),
     "wicket-jwt": Contender("Wicket, JWT", wicket_with_jwt),
+    "wicket-guards": Contender("Wicket, more guards", wicket_with_guards),
     "fastmcp": Contender("FastMCP", fastmcp),
     # Built on version 1 of the SDK, which predates the stateless era.
     "mcp-proxy": Contender("mcp-proxy", mcp_proxy, eras=("session",)),
