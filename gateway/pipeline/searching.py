@@ -10,6 +10,7 @@ from gateway.pipeline.refusal import Refusal
 from gateway.policy import search_tools
 from gateway.policy.decision import Decision
 from gateway.policy.search_tools import CALL_TOOLS, CLASS_OF, SEARCH
+from gateway.protocol.content import text_block
 from gateway.protocol.eras import tool_for
 from gateway.protocol.rawjson import Object, encode, members
 
@@ -34,7 +35,7 @@ async def search(context: Context, arguments: Object) -> Object:
     ]
     advice = {} if found else {"hint": "No tool matches. Try other words, or the name of a server."}
     # As text alone: some hosts show the model only that, and giving both would cost its tokens twice.
-    return {"content": [{"type": "text", "text": encode({"tools": found, **advice}).decode()}]}
+    return {"content": [text_block(encode({"tools": found, **advice}).decode())]}
 
 
 def unwrap(context: Context, wrapper: str, arguments: Object) -> tuple[str, Object]:

@@ -1,8 +1,9 @@
-"""Editing the content blocks of a result, wherever its method keeps them."""
+"""Making and editing the content blocks of a result."""
 
 from collections.abc import Callable
+from typing import Any
 
-from gateway.protocol.rawjson import Object, elements, members, mentions
+from gateway.protocol.rawjson import Object, dig, elements, encode, members, mentions
 
 
 def edit_blocks(result: Object, marker: bytes, edit: Callable[[Object], Object]) -> None:
@@ -14,3 +15,14 @@ def edit_blocks(result: Object, marker: bytes, edit: Callable[[Object], Object])
         for message in messages:
             if block := members(message.get("content")):
                 message["content"] = edit(block)
+
+
+def text_block(text: str) -> Object:
+    return {"type": "text", "text": text}
+
+
+def with_text_for(structured: Any, blocks: list[Any]) -> list[Any]:
+    """Structured content that is being dropped becomes text, unless the server sent text of its own."""
+    if structured is None or any(dig(block, "type") == "text" for block in blocks):
+        return blocks
+    return [text_block(encode(structured).decode(errors="replace")), *blocks]

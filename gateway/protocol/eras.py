@@ -8,7 +8,7 @@ from msgspec import Raw
 from gateway import __version__
 from gateway.protocol import errors
 from gateway.protocol.capabilities import ELICIT, SAMPLE
-from gateway.protocol.content import edit_blocks
+from gateway.protocol.content import edit_blocks, text_block
 from gateway.protocol.errors import RpcError
 from gateway.protocol.offer import Definition
 from gateway.protocol.rawjson import Object, dig, elements, encode, members, text_of, value_of
@@ -99,25 +99,21 @@ def question_for(revision: str, method: str, params: Object) -> Object:
     return params
 
 
-def _text(text: str) -> Object:
-    return {"type": "text", "text": text}
-
-
 def _structured_as_text(result: Object) -> None:
     structured = bytes(result.pop("structuredContent"))
     blocks = elements(result.get("content"))
     if structured != b"null" and not any(dig(block, "type") == "text" for block in blocks):
-        result["content"] = [*blocks, _text(structured.decode(errors="replace"))]
+        result["content"] = [*blocks, text_block(structured.decode(errors="replace"))]
 
 
 def _link_as_text(block: Object) -> Object:
     if text_of(block.get("type")) != "resource_link":
         return block
     about = [text for key in ("name", "description") if (text := text_of(block.get(key)))]
-    return _text(f"Resource {text_of(block.get('uri'))}: {'. '.join(about)}")
+    return text_block(f"Resource {text_of(block.get('uri'))}: {'. '.join(about)}")
 
 
 def _audio_as_text(block: Object) -> Object:
     if text_of(block.get("type")) != "audio":
         return block
-    return _text(f"[Audio ({text_of(block.get('mimeType'))}) left out: MCP {OLDEST} cannot carry it]")
+    return text_block(f"[Audio ({text_of(block.get('mimeType'))}) left out: MCP {OLDEST} cannot carry it]")

@@ -2,6 +2,7 @@
 
 from typing import Any, Final, Self
 
+from gateway.protocol.content import text_block
 from gateway.protocol.rawjson import Object, value_of
 
 PARSE_ERROR: Final = -32700
@@ -50,4 +51,4 @@ def method_not_found(method: str) -> RpcError:
 
 
 def tool_error(text: str) -> Object:
-    return {"content": [{"type": "text", "text": text}], "isError": True}
+    return {"content": [text_block(text)], "isError": True}

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from gateway.protocol.content import text_block, with_text_for
 from gateway.protocol.rawjson import Object, elements, value_of
-from gateway.sanitising.blocks import text_block, with_text_for
 
 _EXPLANATION = (
     "The tool ran, but the gateway masked or cut part of its result, and the rest does not fit the tool's "

@@ -3,9 +3,9 @@
 from typing import Any
 
 from gateway.config.secrets import marker
+from gateway.protocol.content import text_block, with_text_for
 from gateway.protocol.from_server import mend
 from gateway.protocol.rawjson import Object, decode, elements, encode, members
-from gateway.sanitising.blocks import text_block, with_text_for
 
 CUT = "cut"
 
