@@ -19,9 +19,11 @@ from benchmarks import audit as made_up
 from gateway.audit import indexer, queries
 from gateway.audit.ageing import compress_old, expire_old
 from gateway.audit.chain import AuditKey
+from gateway.audit.filters import Filter
+from gateway.audit.groups import group_of
 from gateway.audit.indexer import Indexer
 from gateway.audit.journal import Journal, fields
-from gateway.audit.queries import AuditQueries, Filter, group_of
+from gateway.audit.queries import AuditQueries
 from gateway.audit.shipping import Shipper
 from gateway.audit.times import read_time
 from gateway.audit.verify import verify

@@ -13,7 +13,6 @@ import sqlalchemy as sql
 from gateway.audit import overview
 from gateway.audit.files import UNREADABLE
 from gateway.audit.filters import END_OF_TIME, Condition, Filter, of_kinds, unindexed
-from gateway.audit.groups import GROUPS, group_of
 from gateway.audit.indexer import unread
 from gateway.audit.shelf import shelf_of
 from gateway.audit.tallies import Progress
@@ -22,8 +21,6 @@ from gateway.config.problems import SetupError
 from gateway.store.database import Database
 from gateway.store.index import entries, files, kinds, marks
 from gateway.store.state import StateDirectory
-
-__all__ = ["GROUPS", "AuditQueries", "Filter", "Page", "Record", "group_of"]
 
 Record = dict[str, Any]
 # An entry's time and number, which order it.

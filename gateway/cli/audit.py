@@ -21,8 +21,9 @@ from gateway.cli.common import (
 from gateway.protocol.text import printable
 
 if TYPE_CHECKING:
+    from gateway.audit.filters import Filter
     from gateway.audit.indexer import Indexer
-    from gateway.audit.queries import AuditQueries, Filter, Record
+    from gateway.audit.queries import AuditQueries, Record
 
 _HEADS = ("TIME (UTC)", "CALLER", "PERSONA", "WHAT", "NAME", "OUTCOME", "RULE", "MS")
 _POLL_SECONDS = 0.2
@@ -43,8 +44,9 @@ def _filters(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _open(path: Path, options: dict[str, Any]) -> tuple["AuditQueries", "Filter", "Indexer"]:
+    from gateway.audit.filters import Filter
     from gateway.audit.indexer import Indexer
-    from gateway.audit.queries import AuditQueries, Filter
+    from gateway.audit.queries import AuditQueries
     from gateway.audit.times import read_time
     from gateway.audit.upkeep import is_kept_up
     from gateway.store.index import open_index

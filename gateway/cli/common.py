@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from gateway.config.problems import SetupError, choose_from
-from gateway.environment import operator_name as operator_name
+from gateway.environment import operator_name
 from gateway.protocol.text import printable
 
 if TYPE_CHECKING:

@@ -13,13 +13,13 @@ from gateway.cli.common import (
     counted,
     json_option,
     load_setup,
-    operator_name,
     print_json,
     print_table,
     run,
     say,
 )
 from gateway.config.problems import SetupError
+from gateway.environment import operator_name
 from gateway.protocol.text import printable
 
 if TYPE_CHECKING:

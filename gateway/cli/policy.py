@@ -10,11 +10,11 @@ from gateway.cli.common import (
     json_option,
     load_setup,
     one_of,
-    operator_name,
     persona_option,
     print_json,
 )
 from gateway.config.problems import SetupError, choose_from
+from gateway.environment import operator_name
 from gateway.protocol.text import printable
 
 _WHY = {

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from gateway.audit.queries import GROUPS
+from gateway.audit.groups import GROUPS
 
 Data = dict[str, Any]
 

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
 from gateway import __version__
-from gateway.audit.queries import GROUPS, group_of
+from gateway.audit.groups import GROUPS, group_of
 from gateway.audit.times import shown_time
 from gateway.protocol.rawjson import encode
 from gateway.protocol.text import printable

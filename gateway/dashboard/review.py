@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from gateway.audit.export import as_csv, as_json_lines
-from gateway.audit.queries import AuditQueries, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.queries import AuditQueries
 from gateway.audit.times import from_micros, read_time, to_micros
 from gateway.audit.verify import Report
 from gateway.config.problems import NotFound
@@ -45,7 +46,7 @@ class Question(msgspec.Struct, forbid_unknown_fields=True):
         """A day before its end, if it has none."""
         if self.since or not self.until:
             return msgspec.structs.replace(self, since=self.since or "24h")
-        return msgspec.structs.replace(self, since=from_micros(max(0, to_micros(read_time(self.until)) - _DAY_MICROS)))
+        return msgspec.structs.replace(self, since=from_micros(max(0, to_micros(self.until) - _DAY_MICROS)))
 
     def as_filter(self) -> Filter:
         given: Record = {name: getattr(self, name) for name in Question.__struct_fields__ if getattr(self, name)}

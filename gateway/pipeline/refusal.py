@@ -8,8 +8,8 @@ OUTCOME_UNKNOWN = "Outcome unknown: the call may have run. Check before repeatin
 class Refusal(RpcError):
     """Something that a model can act on, so a tool call gets it as an `isError` result."""
 
-    def __init__(self, outcome: str, message: str, code: int = INTERNAL_ERROR) -> None:
-        super().__init__(code, message)
+    def __init__(self, outcome: str, message: str) -> None:
+        super().__init__(INTERNAL_ERROR, message)
         self.outcome = outcome
 
 

@@ -14,6 +14,7 @@ MAX_WAITING_PER_CALLER = 50
 # Settled requests hold arguments, and the journal has what was decided, so few are kept and not for long.
 _KEPT_SECONDS = 7 * 86400
 _KEPT_PER_CALLER = 200
+_MAX_LISTED = 200
 
 
 class Standing(NamedTuple):
@@ -105,9 +106,9 @@ def one_approval(connection: Connection, approval: str) -> dict[str, Any]:
     return _shown(dict(row))
 
 
-def list_approvals(connection: Connection, *, waiting_only: bool, limit: int = 200) -> list[dict[str, Any]]:
+def list_approvals(connection: Connection, *, waiting_only: bool) -> list[dict[str, Any]]:
     is_waiting = (approvals.c.state == "waiting") & (approvals.c.expires > time.time())
-    query = select(approvals).order_by(is_waiting.desc(), approvals.c.created.desc()).limit(limit)
+    query = select(approvals).order_by(is_waiting.desc(), approvals.c.created.desc()).limit(_MAX_LISTED)
     return [
         _shown(dict(row)) for row in connection.execute(query.where(is_waiting) if waiting_only else query).mappings()
     ]

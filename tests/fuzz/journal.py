@@ -10,9 +10,10 @@ from pathlib import Path
 
 from gateway.audit import files
 from gateway.audit.chain import AuditKey
+from gateway.audit.filters import Filter
 from gateway.audit.indexer import Indexer
 from gateway.audit.journal import Journal
-from gateway.audit.queries import AuditQueries, Filter
+from gateway.audit.queries import AuditQueries
 from gateway.audit.times import from_micros, read_time, to_micros
 from gateway.audit.verify import verify
 from gateway.config.problems import SetupError
