@@ -34,7 +34,7 @@ def tools(path: Path, persona: str | None, as_json: bool) -> None:
     policy, wanted = locked_policy(setup).policy, persona and chosen_persona(setup, persona)
     rows = []
     for entry in policy.catalog.tools:
-        users = [name for name in setup.config.personas if policy.decide(name, entry).effect == "allow"]
+        users = policy.users_of(entry)
         if not wanted or wanted in users:
             about = {"name": entry.exposed, "server": entry.server, "upstream_name": entry.name}
             rows.append({**entry.shown, **about, "class": entry.tool_class, "personas": users})

@@ -10,12 +10,13 @@ from mcp.server.request_state import AESGCMRequestStateCodec, InvalidRequestStat
 from gateway.background import Background
 from gateway.cluster.members import Members
 from gateway.hosts.sessions import Session, Sessions
-from gateway.pipeline.audience import LISTS, UPDATED
+from gateway.pipeline.audience import UPDATED
 from gateway.pipeline.pipeline import Pipeline
 from gateway.ports import Caller, Host
 from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.errors import INTERNAL_ERROR, RpcError
 from gateway.protocol.from_host import Request
+from gateway.protocol.offer import LISTS
 from gateway.protocol.rawjson import Object
 from gateway.store import sessions as table
 from gateway.store.database import Database, StoreUnavailable

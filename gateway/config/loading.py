@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from gateway.config.document import Document, read_document
 from gateway.config.explain import explain
 from gateway.config.from_environment import overridden
-from gateway.config.problems import Location, Problem, SetupError
+from gateway.config.problems import Location, Problem, SetupError, dotted
 from gateway.config.references import check_references
 from gateway.config.schema import Config
 from gateway.config.secrets import Secrets, find_secrets
@@ -121,7 +121,7 @@ def load_essentials(path: Path, credentials_for: tuple[str, ...] = ()) -> tuple[
 
 
 def _describe(problem: Problem, path: Path, document: Document) -> str:
-    where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem.location).lstrip(".")
+    where = dotted(problem.location)
     line = problem.line or document.line_of(problem.location)
     return f"{path}:{line}: {where}{': ' if where else ''}{problem.message}"
 

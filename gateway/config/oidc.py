@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from gateway.config.people import Role
 from gateway.config.section import Section
-from gateway.config.units import AnyCase, HttpUrl, Listed, LocalPath, Strings
+from gateway.config.units import LOOPBACK_NAMES, AnyCase, HttpUrl, Listed, LocalPath, Strings
 
 # Only those with a public key: with a shared one, whoever can check a token can make one.
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
@@ -64,4 +64,4 @@ class Issuer(Section):
 
 def is_private_channel(url: str) -> bool:
     parts = urlsplit(url)
-    return parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1"))
+    return parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in LOOPBACK_NAMES)

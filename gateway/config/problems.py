@@ -28,3 +28,8 @@ def choose_from(wrong: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(wrong.casefold(), by_folded, n=1, cutoff=0.7):
         return f"Did you mean {by_folded[close[0]]!r}?"
     return f"Choose from: {', '.join(list(by_folded.values())[:40])}." if by_folded else "None is defined."
+
+
+def dotted(path: Iterable[str | int]) -> str:
+    """Such as `servers.git.args[0]`."""
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")

@@ -15,7 +15,7 @@ from gateway.pipeline.status import servers_of, status_of
 from gateway.policy.decision import Policy
 from gateway.ports import Caller, Host
 from gateway.protocol.offer import Offer
-from gateway.protocol.rawjson import encode_canonically, value_of
+from gateway.protocol.rawjson import encode_canonically, indented_lines, value_of
 from gateway.protocol.revisions import STATELESS
 
 if TYPE_CHECKING:
@@ -167,7 +167,7 @@ def _diffs(locked: Offer, live: Offer) -> list[Data]:
 
 
 def _as_lines(definition: Any) -> list[str]:
-    return msgspec.json.format(encode_canonically(definition), indent=2).decode().split("\n") if definition else []
+    return indented_lines(msgspec.Raw(encode_canonically(definition))) if definition else []
 
 
 def _side_by_side(old: list[str], new: list[str]) -> list[Data]:

@@ -4,14 +4,13 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 import jinja2
-import msgspec
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
 from gateway import __version__
 from gateway.audit.groups import GROUPS, group_of
 from gateway.audit.times import shown_time
-from gateway.protocol.rawjson import encode
+from gateway.protocol.rawjson import indented_lines
 from gateway.protocol.text import printable
 
 HEADERS = {
@@ -73,5 +72,5 @@ _templates.filters.update(
     number=lambda count: f"{count or 0:,}",
     segment=lambda name: quote(str(name), safe=""),
     words=lambda name: str(name or "").replace("_", " "),
-    json_lines=lambda value: msgspec.json.format(encode(value), indent=2).decode().split("\n"),
+    json_lines=indented_lines,
 )

@@ -15,15 +15,16 @@ from gateway.protocol import headers as mirrored
 from gateway.protocol.errors import INTERNAL_ERROR, MalformedMessage, RpcError
 from gateway.protocol.framing import EventParser
 from gateway.protocol.from_host import Request
-from gateway.protocol.rawjson import dig, encode
+from gateway.protocol.offer import LISTS
+from gateway.protocol.rawjson import dig
 from gateway.protocol.revisions import PROTOCOL_VERSION
 from gateway.upstreams.failures import Interrupted, Unavailable, UpstreamFailure
 from gateway.upstreams.http_client import HttpClient, all_events, is_event_stream, too_large
 from gateway.upstreams.http_wire import Response
+from gateway.upstreams.streamable import POST_HEADERS
 
 log = logging.getLogger(__name__)
 
-_POST = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 _MAX_RETRY_SECONDS = 15
 _CANCEL_PAUSES = (0.05, 0.1, 0.25, 0.5, 1, 2, 5)
 
@@ -156,11 +157,13 @@ class Bridge:
     async def _request(self, method: str, headers: dict[str, str], body: bytes = b"") -> Response:
         credential = await self._credential(None)
         response = await self._client.request(
-            method, {**_POST, **headers, "Authorization": f"Bearer {credential}"}, body
+            method, {**POST_HEADERS, **headers, "Authorization": f"Bearer {credential}"}, body
         )
         if response.status == 401 and (renewed := await self._credential(credential)) != credential:
             response.release()
-            return await self._client.request(method, {**_POST, **headers, "Authorization": f"Bearer {renewed}"}, body)
+            return await self._client.request(
+                method, {**POST_HEADERS, **headers, "Authorization": f"Bearer {renewed}"}, body
+            )
         return response
 
     async def _open_session(self) -> bytes:
@@ -178,7 +181,7 @@ class Bridge:
                 await self._open_session()
                 for line in self._settings.values():
                     (await self._request("POST", self._session, line)).release()
-                for name in ("tools", "prompts", "resources"):
+                for name in LISTS:
                     self._output.notify(f"notifications/{name}/list_changed", {})
 
     async def _post_in_session(self, line: bytes, request: Request | None) -> Response:
@@ -227,7 +230,7 @@ class Bridge:
     async def _learn_tools(self, call: Request, version: str) -> None:
         """A stdio host sends no headers, so those that mirror arguments are made from the tools' schemas."""
         meta = {key: value for key, value in call.meta.items() if key != "progressToken"}
-        listing = encode({"jsonrpc": "2.0", "id": 0, "method": "tools/list", "params": {"_meta": meta}})
+        listing = messages.request(0, "tools/list", {"_meta": meta})
         async with await self._request(
             "POST", {"MCP-Protocol-Version": version, "Mcp-Method": "tools/list"}, listing
         ) as response:

@@ -7,11 +7,12 @@ from urllib.parse import urlsplit
 
 from gateway.config.schema import Config
 from gateway.config.supply import Spec
+from gateway.config.units import LOOPBACK_NAMES
 from gateway.config.variables import escaped, pieces
 from gateway.importing.candidate import Candidate, ServerSettings, with_values
 from gateway.importing.launchers import program_of
 
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_THIS_MACHINE = (*LOOPBACK_NAMES, "0.0.0.0")
 
 
 def package_of(settings: ServerSettings) -> Spec | None:

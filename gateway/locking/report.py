@@ -2,15 +2,11 @@
 
 import difflib
 from collections.abc import Iterator, Sequence
-from typing import Any
-
-import msgspec
 
 from gateway.catalog.drift import Change
-from gateway.catalog.entries import Entry
 from gateway.policy.decision import Policy
 from gateway.protocol.offer import Offer
-from gateway.protocol.rawjson import encode
+from gateway.protocol.rawjson import indented_lines
 
 _SUMMARY_LENGTH = 100
 
@@ -43,7 +39,7 @@ class Report:
         if new is None:
             yield f"- {title} is no longer listed"
             return
-        gains = [name for name in _users(self._after, new) if old is None or name not in _users(self._before, old)]
+        gains = [name for name in self._after.users_of(new) if old is None or name not in self._before.users_of(old)]
         if old is None:
             tool_class = f" [{new.tool_class}]" if new.kind == "tools" else ""
             yield f"+ {title}{tool_class} for {', '.join(gains) or 'no persona'}"
@@ -55,15 +51,7 @@ class Report:
             yield f"  ! its class changes from {old.tool_class} to {new.tool_class}"
         if gains:
             yield f"  ! gained by {', '.join(gains)}"
-        yield from _diff(_as_lines(old.definition), _as_lines(new.definition))
-
-
-def _users(policy: Policy, entry: Entry) -> list[str]:
-    return [name for name in policy.config.personas if policy.decide(name, entry).effect == "allow"]
-
-
-def _as_lines(definition: Any) -> list[str]:
-    return msgspec.json.format(encode(definition), indent=2).decode().split("\n")
+        yield from _diff(indented_lines(old.definition), indented_lines(new.definition))
 
 
 def _diff(old: list[str], new: list[str]) -> Iterator[str]:

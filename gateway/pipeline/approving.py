@@ -1,14 +1,11 @@
 """Holding a call until a person says yes: an approver, or the caller in their own host."""
 
-import asyncio
 import hashlib
 import logging
 from collections.abc import Awaitable, Callable
 from decimal import InvalidOperation
 from time import monotonic
 from typing import Any
-
-import msgspec
 
 from gateway.catalog.entries import Entry
 from gateway.config.problems import SetupError
@@ -19,8 +16,7 @@ from gateway.pipeline.events import Events
 from gateway.pipeline.refusal import Refusal
 from gateway.pipeline.seals import Consent, invalid_state
 from gateway.protocol.capabilities import ELICIT
-from gateway.protocol.errors import RpcError
-from gateway.protocol.rawjson import Object, decode_exactly, dig, encode, encode_canonically
+from gateway.protocol.rawjson import Object, decode_exactly, dig, encode, encode_canonically, indented_lines
 from gateway.protocol.text import describe_size, printable
 
 log = logging.getLogger(__name__)
@@ -64,7 +60,7 @@ class Approving:
                 if host.session is None:
                     context.consent = Consent(binding, "confirmed", None)
                     return Unanswered({_CONFIRMATION: {"method": ELICIT, "params": question}}, {})
-                _require_yes(await aside(_ask(context, question)))
+                _require_yes(await aside(context.ask_user(question)))
                 consent = Consent(binding, "confirmed", host.caller.name)
             else:
                 consent = await self._from_approver(context, entry, binding, encode(arguments).decode(), reason, aside)
@@ -124,15 +120,8 @@ class Approving:
 
 def _question(entry: Entry, arguments: object, reason: str | None) -> Object:
     lines = [f"Allow {entry.exposed} with these arguments? {reason or ''}".strip()]
-    lines += msgspec.json.format(encode(arguments), indent=2).decode().split("\n")
+    lines += indented_lines(arguments)
     return {"message": "\n".join(map(printable, lines)), "requestedSchema": {"type": "object", "properties": {}}}
-
-
-async def _ask(context: Context, question: Object) -> Object | None:
-    try:
-        return await asyncio.wait_for(context.channel.ask(ELICIT, question), context.policy.config.limits.answer)
-    except (RpcError, TimeoutError):
-        return None
 
 
 def _require_yes(answer: object) -> None:

@@ -10,13 +10,13 @@ from gateway.pipeline.task_ids import expose_task_id
 from gateway.pipeline.way_back import wants_log
 from gateway.policy.view import View
 from gateway.ports import Host
+from gateway.protocol.offer import LISTS
 from gateway.protocol.rawjson import Object, text_of
 from gateway.protocol.revisions import LATEST_SESSION
 from gateway.upstreams.connection import Topic
 from gateway.upstreams.pool import key_for
 from gateway.upstreams.slot import Slot
 
-LISTS = ("tools", "prompts", "resources")
 UPDATED = "notifications/resources/updated"
 
 

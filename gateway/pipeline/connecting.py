@@ -9,7 +9,6 @@ from gateway.pipeline.conversation import Unanswered
 from gateway.pipeline.refusal import LoginRefusal
 from gateway.protocol.capabilities import ELICIT
 from gateway.protocol.eras import question_for
-from gateway.protocol.errors import RpcError
 from gateway.protocol.rawjson import Object, dig
 from gateway.upstreams.failures import CredentialFailure
 
@@ -36,11 +35,7 @@ async def offer_link(context: Context, server: str, refusal: LoginRefusal) -> Un
         return Unanswered(
             {_QUESTION: {"method": ELICIT, "params": question}}, {_QUESTION: ELICIT}, is_link_refusal=True
         )
-    try:
-        answer = await asyncio.wait_for(context.channel.ask(ELICIT, question), context.policy.config.limits.answer)
-    except (RpcError, TimeoutError):
-        raise refusal from None
-    if dig(answer, "action") != "accept":
+    if dig(await context.ask_user(question), "action") != "accept":
         raise refusal
     if await _connects(context):
         context.channel.notify("notifications/elicitation/complete", {"elicitationId": context.record.fields.call})

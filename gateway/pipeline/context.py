@@ -1,5 +1,6 @@
 """What every phase knows about one request."""
 
+import asyncio
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,6 +12,7 @@ from gateway.pipeline.seals import Consent, RoundState
 from gateway.policy.decision import Policy
 from gateway.policy.view import View
 from gateway.ports import Channel, Host
+from gateway.protocol.capabilities import ELICIT
 from gateway.protocol.errors import INVALID_PARAMS, RpcError
 from gateway.protocol.from_host import Request
 from gateway.protocol.rawjson import Object, members
@@ -46,6 +48,13 @@ class Context(msgspec.Struct):
         if replaced := self.sanitiser.clean(body, self.identity.secrets if self.identity else ()):
             self.record.redacted(replaced)
         return replaced
+
+    async def ask_user(self, question: Object) -> Object | None:
+        """A question of the gateway's own, for a host with a session. None if no answer comes."""
+        try:
+            return await asyncio.wait_for(self.channel.ask(ELICIT, question), self.policy.config.limits.answer)
+        except (RpcError, TimeoutError):
+            return None
 
     def required(self, name: str, kind: type[T], within: dict[str, Any] | None = None) -> T:
         value = (self.request.params if within is None else within).get(name)

@@ -8,12 +8,11 @@ from gateway.catalog.drift import Change, compare, version_objection
 from gateway.pipeline.events import Events
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.ports import Verdict
-from gateway.protocol.offer import KINDS, Offer
+from gateway.protocol.offer import KINDS, LIST_OF, Offer
 from gateway.protocol.revisions import STATELESS
 from gateway.upstreams.slot import Slot, SlotKey
 
 _MAX_REPORTED = 100
-_LIST_OF = {"tools": "tools", "prompts": "prompts", "templates": "resources"}
 
 
 class DriftWatch:
@@ -81,7 +80,7 @@ class DriftWatch:
         followed = msgspec.structs.replace(offer, **lists)
         if changes := list(compare(current, followed)):
             self._in_force.adopt(server, followed)
-            for name in {_LIST_OF[change.kind] for change in changes if change.kind}:
+            for name in {LIST_OF[change.kind] for change in changes if change.kind}:
                 self._list_changed(name, server)
 
 

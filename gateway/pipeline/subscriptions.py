@@ -4,12 +4,13 @@ import asyncio
 from contextlib import suppress
 
 from gateway.audit.journal import Journal
-from gateway.pipeline.audience import LISTS, Audience, Listener
+from gateway.pipeline.audience import Audience, Listener
 from gateway.pipeline.context import Context
 from gateway.pipeline.relay import Relay
 from gateway.pipeline.resources import Resources
 from gateway.pipeline.tasks import Tasks, require_tasks
 from gateway.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError, method_not_found
+from gateway.protocol.offer import LISTS
 from gateway.protocol.rawjson import Object, dig, members
 from gateway.protocol.revisions import SUBSCRIPTION_ID
 from gateway.upstreams.connection import Topic

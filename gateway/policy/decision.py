@@ -86,6 +86,9 @@ class Policy:
             decision = self._decided[persona, entry] = self._best(persona, lambda one: self._objection(one, entry))
         return decision
 
+    def users_of(self, entry: Entry) -> list[str]:
+        return [persona for persona in self.config.personas if self.decide(persona, entry).effect == "allow"]
+
     def decide_call(self, caller: Caller, entry: Entry, arguments: Object) -> Decision:
         decision = self.decide(caller.persona, entry)
         if decision.effect == "deny":

@@ -5,6 +5,7 @@ from typing import Any
 
 import jsonschema_rs
 
+from gateway.config.problems import dotted
 from gateway.protocol.rawjson import decode, encode
 
 _MAX_REPORTED = 5
@@ -31,7 +32,7 @@ class ArgumentCheck:
 
 
 def _describe(error: jsonschema_rs.ValidationError) -> str:
-    field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.instance_path).lstrip(".")
+    field = dotted(error.instance_path)
     message = error.message[:300]
     if "anyOf" in message or "oneOf" in message:
         message += _alternatives(error)

@@ -9,6 +9,9 @@ Definition = dict[str, Any]
 
 KINDS: Final[tuple[Kind, ...]] = ("tools", "prompts", "templates")
 NAME_FIELD: Final[dict[Kind, str]] = {"tools": "name", "prompts": "name", "templates": "uriTemplate"}
+# The lists that a server declares as capabilities and announces changes to, and the one that each kind is in.
+LISTS: Final = ("tools", "prompts", "resources")
+LIST_OF: Final[dict[Kind, str]] = {"tools": "tools", "prompts": "prompts", "templates": "resources"}
 # The method that lists each kind, and the field of its result.
 LISTING: Final[dict[Kind, tuple[str, str]]] = {
     "tools": ("tools/list", "tools"),

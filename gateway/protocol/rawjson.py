@@ -90,3 +90,8 @@ def mentions(item: Any, fragment: bytes) -> bool:
 @cache
 def _finder_of(fragment: bytes) -> Regex:
     return compile_linear(re.escape(fragment.decode()), bytewise=True)
+
+
+def indented_lines(item: Any) -> list[str]:
+    """For a person to read."""
+    return msgspec.json.format(encode(item), indent=2).decode().split("\n")

@@ -7,14 +7,13 @@ from typing import Any
 import msgspec
 
 from gateway.protocol.errors import METHOD_NOT_FOUND, RpcError
-from gateway.protocol.offer import KINDS, LISTING, NAME_FIELD, Definition, Offer
+from gateway.protocol.offer import KINDS, LIST_OF, LISTING, NAME_FIELD, Definition, Offer
 from gateway.protocol.rawjson import Object, decode_exactly, elements, text_of
 from gateway.upstreams.failures import UpstreamFailure
 
 Ask = Callable[[str, Object], Awaitable[tuple[Object, int]]]
 
 _MAX_PAGES = 10_000
-_CAPABILITY = {"tools": "tools", "prompts": "prompts", "templates": "resources"}
 
 
 async def all_pages(ask: Ask, method: str, field: str, size_limit: int) -> tuple[list[Any], Object]:
@@ -45,7 +44,7 @@ async def with_lists(ask: Ask, offer: Offer, size_limit: int) -> Offer:
     lists: dict[str, list[Definition]] = {}
     for kind in KINDS:
         # Some servers have tools and forget to say so.
-        if kind != "tools" and _CAPABILITY[kind] not in offer.capabilities:
+        if kind != "tools" and LIST_OF[kind] not in offer.capabilities:
             continue
         try:
             items, _ = await all_pages(ask, *LISTING[kind], size_limit)
@@ -53,7 +52,7 @@ async def with_lists(ask: Ask, offer: Offer, size_limit: int) -> Offer:
         except InvalidOperation:
             raise UpstreamFailure(f"a number in its {kind} is out of range") from None
         except (RpcError, ValueError, RecursionError, msgspec.DecodeError) as error:
-            if isinstance(error, RpcError) and _CAPABILITY[kind] not in offer.capabilities:
+            if isinstance(error, RpcError) and LIST_OF[kind] not in offer.capabilities:
                 continue
             raise UpstreamFailure(f"it could not list its {kind}", str(error)[:500]) from None
         named: dict[str, Definition] = {}

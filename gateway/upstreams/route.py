@@ -7,9 +7,8 @@ from urllib.request import getproxies, proxy_bypass
 from yarl import URL
 
 from gateway.config.credentials import ClientTls
+from gateway.config.units import LOOPBACK_NAMES
 from gateway.upstreams.failures import Unavailable
-
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Route:
@@ -39,5 +38,5 @@ class Route:
         if self._proxy:
             return URL(self._proxy)
         host = url.host or ""
-        proxy = None if host in _LOOPBACK or proxy_bypass(host) else getproxies().get(url.scheme)
+        proxy = None if host in LOOPBACK_NAMES or proxy_bypass(host) else getproxies().get(url.scheme)
         return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
