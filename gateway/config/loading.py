@@ -12,11 +12,12 @@ from pydantic import ValidationError
 
 from gateway.config.document import Document, read_document
 from gateway.config.explain import explain
+from gateway.config.finding_secrets import find_secrets
 from gateway.config.from_environment import overridden
 from gateway.config.problems import Location, Problem, SetupError, dotted
 from gateway.config.references import check_references
 from gateway.config.schema import Config
-from gateway.config.secrets import Secrets, find_secrets
+from gateway.config.secrets import Secrets
 from gateway.config.variables import Expander
 
 DEFAULT_PATH = Path("wicket.yaml")

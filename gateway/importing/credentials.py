@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote_plus
 
+from gateway.config.finding_secrets import find_secrets
 from gateway.config.schema import Config
-from gateway.config.secrets import find_secrets
 from gateway.config.servers import Server
 from gateway.config.variables import escaped, pieces
 from gateway.importing.candidate import Candidate, ServerSettings, with_values
