@@ -1,12 +1,9 @@
 """The one place where things are wired together."""
 
 import asyncio
-import gc
 import importlib
 import logging
 import os
-import signal
-import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
@@ -24,6 +21,7 @@ from gateway.pipeline.record import Recorder
 from gateway.pipeline.reloading import Reloader
 from gateway.pipeline.status import status_of
 from gateway.ports import Caller
+from gateway.process import reload_on_hangup, stop_on_signal, tune_process
 from gateway.protocol.revisions import STATELESS
 from gateway.store.presence import Presence
 from gateway.store.state import StateDirectory, open_state
@@ -107,7 +105,7 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
     from gateway.hosts.sign_in import SignIn
     from gateway.store.index import open_index
 
-    config, in_force, stop = setup.config, locked_policy(setup), _stop_on_signal()
+    config, in_force, stop = setup.config, locked_policy(setup), stop_on_signal()
     listeners = [Listener(config.listen, tls_context(config.tls) if config.tls else None, "listen")]
     if config.metrics.listen:
         listeners.append(Listener(config.metrics.listen, None, "metrics.listen"))
@@ -140,8 +138,8 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
         listeners[0].start(front, config.limits)
         pipeline.pool.warm_up()
         pipeline.on_reload.append(pipeline.pool.warm_up)
-        _reload_on_hangup(gateway.reloader, stop)
-        _tune_process()
+        reload_on_hangup(gateway.reloader, stop)
+        tune_process()
         if config.metrics.listen:
             listeners[1].start(build_scrape_site(pipeline), config.limits)
             log.info("Metrics are at %s/metrics", listeners[1].url)
@@ -159,10 +157,10 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
 async def serve_stdio(setup: Setup, caller: Caller, only_server: str | None) -> None:
     from gateway.hosts import stdio
 
-    in_force, stop = locked_policy(setup), _stop_on_signal()
+    in_force, stop = locked_policy(setup), stop_on_signal()
     async with running(in_force, f"stdio, as {caller.persona}") as gateway:
-        _tune_process()
-        _reload_on_hangup(gateway.reloader, stop)
+        tune_process()
+        reload_on_hangup(gateway.reloader, stop)
         await stdio.serve_stdio(gateway.pipeline, caller, only_server, stop)
 
 
@@ -197,42 +195,6 @@ async def _keep_journal(journal: Journal) -> None:
         await journal.maintain()
 
 
-def _stop_on_signal() -> asyncio.Event:
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        if sys.platform == "win32":
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-        else:
-            loop.add_signal_handler(number, stop.set)
-    return stop
-
-
-def _reload_on_hangup(reloader: Reloader, stop: asyncio.Event) -> None:
-    had_terminal = sys.stderr.isatty()
-
-    def hung_up() -> None:
-        # Closing a terminal sends the same signal.
-        if had_terminal and not sys.stderr.isatty():
-            stop.set()
-        reloader.is_wanted = True
-
-    if sys.platform != "win32":
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up)
-
-
 def _load_sdk() -> None:
     """It takes about a second, which no call should have to wait for."""
     importlib.import_module("mcp")
-
-
-def _tune_process() -> None:
-    # What is loaded by now stays, so the collector need not keep looking at it.
-    gc.freeze()
-    gc.set_threshold(20_000)
-    if sys.platform != "win32":
-        import resource
-
-        # The usual soft limit of 1,024 open files is about a thousand hosts.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
