@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gateway.cli.common import (
-    chosen_persona,
     config_option,
     counted,
     json_option,
     load_setup,
-    persona_option,
     print_json,
     print_table,
     say,
@@ -32,7 +30,7 @@ _PAGE = 1000
 _FAR_BEHIND = 64 << 20
 
 
-def _filters(command: Callable[..., None]) -> Callable[..., None]:
+def filter_options(command: Callable[..., None]) -> Callable[..., None]:
     for name in ("until", "since"):
         command = click.option(f"--{name}", metavar="TIME", help="An ISO time or date (UTC), or an age such as 15m.")(
             command
@@ -43,7 +41,7 @@ def _filters(command: Callable[..., None]) -> Callable[..., None]:
     return config_option(command)
 
 
-def _open(path: Path, options: dict[str, Any]) -> tuple["AuditQueries", "Filter", "Indexer"]:
+def open_queries(path: Path, options: dict[str, Any]) -> tuple["AuditQueries", "Filter", "Indexer"]:
     from gateway.audit.filters import Filter
     from gateway.audit.indexer import Indexer
     from gateway.audit.queries import AuditQueries
@@ -67,7 +65,7 @@ def _open(path: Path, options: dict[str, Any]) -> tuple["AuditQueries", "Filter"
 
 
 def has_records_of(path: Path, caller: str) -> bool:
-    queries, wanted, _ = _open(path, {"caller": caller})
+    queries, wanted, _ = open_queries(path, {"caller": caller})
     return bool(queries.search(wanted, 1).records)
 
 
@@ -89,12 +87,12 @@ def audit() -> None:
 
 
 @audit.command("list")
-@_filters
+@filter_options
 @click.option("-n", "--limit", type=click.IntRange(min=1), default=50, show_default=True)
 @json_option
 def list_records(path: Path, limit: int, as_json: bool, **filters: str | None) -> None:
     """Show the latest calls and events, oldest first."""
-    queries, wanted, _ = _open(path, filters)
+    queries, wanted, _ = open_queries(path, filters)
     records = _latest(queries, wanted, limit)
     if as_json:
         print_json(records)
@@ -105,7 +103,7 @@ def list_records(path: Path, limit: int, as_json: bool, **filters: str | None) -
 
 
 @audit.command()
-@_filters
+@filter_options
 @click.option(
     "-n", "--limit", type=click.IntRange(min=0), default=10, show_default=True, help="Earlier records to show."
 )
@@ -121,7 +119,7 @@ def tail(path: Path, limit: int, as_json: bool, **filters: str | None) -> None:
         for record in records:
             click.echo(encode(record) if as_json else printable("  ".join(str(cell) for cell in _row(record) if cell)))
 
-    queries, wanted, indexer = _open(path, filters)
+    queries, wanted, indexer = open_queries(path, filters)
     _, cursor = queries.newer(wanted, None)
     earlier = _latest(queries, wanted, limit)
     with suppress(KeyboardInterrupt):
@@ -188,7 +186,7 @@ def verify(path: Path, as_json: bool) -> None:
 
 
 @audit.command()
-@_filters
+@filter_options
 @click.option(
     "--format", "form", type=click.Choice(["jsonl", "csv"], case_sensitive=False), default="jsonl", show_default=True
 )
@@ -197,78 +195,9 @@ def export(path: Path, form: str, as_json: bool, **filters: str | None) -> None:
     """Write calls and events to stdout, oldest first."""
     from gateway.audit.export import as_csv, as_json_lines
 
-    queries, wanted, _ = _open(path, filters)
+    queries, wanted, _ = open_queries(path, filters)
     records = queries.export(wanted)
     sys.stdout.buffer.writelines(as_csv(records) if form == "csv" and not as_json else as_json_lines(records))
-
-
-@audit.command()
-@_filters
-@json_option
-def replay(path: Path, as_json: bool, **filters: str | None) -> None:
-    """Show which recorded tool calls this configuration would decide differently, and which it cannot tell."""
-    from collections import Counter
-
-    from gateway.pipeline.in_force import locked_policy
-    from gateway.policy.replay import is_replayable, replayed
-
-    policy, (queries, wanted, _) = (
-        locked_policy(load_setup(path)).policy,
-        _open(path, filters | {"method": "tools/call"}),
-    )
-    same, others = 0, Counter[tuple[str, ...]]()
-    for record in filter(is_replayable, queries.export(wanted)):
-        now = replayed(policy, record)
-        verdict = ("unknown", now) if isinstance(now, str) else (now.effect, now.rule)
-        if verdict[0] == record["decision"]:
-            same += 1
-        else:
-            others[record["caller"], record["name"], record["decision"], *verdict] += 1
-    columns = ("caller", "tool", "was", "now", "why", "calls")
-    rows = [dict(zip(columns, (*key, count), strict=True)) for key, count in others.most_common()]
-    different, unknown = (
-        [row for row in rows if (row["now"] == "unknown") == is_unknown] for is_unknown in (False, True)
-    )
-    if as_json:
-        print_json({"same": same, "different": different, "unknown": unknown})
-        return
-    if rows:
-        print_table([column.upper() for column in columns], (list(row.values()) for row in (*different, *unknown)))
-    untold = sum(count for key, count in others.items() if key[3] == "unknown")
-    click.echo(f"{counted(same, 'call')} the same, {others.total() - untold:,} different, {untold:,} unknown.")
-
-
-@audit.command()
-@config_option
-@persona_option
-@click.option("--since", metavar="TIME", default="30d", show_default=True, help="How far back use counts.")
-@json_option
-def suggest(path: Path, persona: str | None, since: str, as_json: bool) -> None:
-    """Suggest the least access that covers the tools a persona really called."""
-    from gateway.catalog.classes import RANK
-    from gateway.config.problems import SetupError
-    from gateway.pipeline.in_force import locked_policy
-
-    setup = load_setup(path)
-    name, policy = chosen_persona(setup, persona), locked_policy(setup).policy
-    queries, wanted, _ = _open(path, {"since": since})
-    called = {tool for personas, tool in queries.usage(wanted.since) if name in personas.split("+")}
-    granted = [tool for tool in policy.catalog.tools if policy.decide(name, tool).effect == "allow"]
-    used = [tool for tool in granted if not called.isdisjoint(tool.spellings)]
-    if not used:
-        raise SetupError(f"{name} has called none of its tools since {since}. Look further back with --since.")
-    # A rule may have raised a call's class, which then needed that much access.
-    ruled = (applied.rule.then for tool in used for applied in policy.conditions_on(name, tool)[0])
-    needed = {*ruled, *(tool.tool_class for tool in used)}
-    access = max(
-        (item for item in RANK if item in needed and RANK[item] <= RANK[setup.config.personas[name].access]),
-        key=RANK.__getitem__,
-    )
-    if as_json:
-        print_json({"persona": name, "access": access, "allow": [tool.exposed for tool in used]})
-        return
-    say(f"{name} called {len(used)} of its {counted(len(granted), 'tool')}. It could have these settings:")
-    click.echo("\n".join([f"access: {access}", "allow:", *(f"  - {tool.exposed}" for tool in used)]))
 
 
 def _row(record: dict[str, Any]) -> tuple[object, ...]:

@@ -2,22 +2,12 @@
 
 import os
 from collections.abc import Awaitable, Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from gateway.cli.common import (
-    config_option,
-    counted,
-    json_option,
-    load_setup,
-    print_json,
-    print_table,
-    run,
-    say,
-)
+from gateway.cli.common import config_option, json_option, print_json, print_table, run, say
 from gateway.config.problems import SetupError
 from gateway.environment import operator_name
 from gateway.protocol.text import printable
@@ -114,28 +104,6 @@ def unblock(kind: str, name: str, path: Path) -> None:
     say(f"The {kind} {name} is no longer blocked.")
 
 
-@click.command()
-@click.argument("caller")
-@config_option
-def revoke(caller: str, path: Path) -> None:
-    """Offboard someone: block them, and remove their key, upstream tokens, approvals and processes."""
-    from gateway.cli.audit import has_records_of
-    from gateway.cli.login import log_out_everywhere
-    from gateway.store.config_file import change_section
-
-    done = with_controls(
-        path, lambda controls, by: controls.revoke(caller, by, partial(log_out_everywhere, path, caller))
-    )
-    removed = f"{counted(done['approvals'], 'approval')}, and their tokens for {counted(done['tokens'], 'server')}"
-    say(f"{caller} is blocked. Removed {removed}.")
-    setup = load_setup(path)
-    if caller in setup.config.callers:
-        change_section(setup, "callers", lambda callers: callers.pop(caller))
-        say(f"Their key is removed from {path}.")
-    elif not has_records_of(path, caller):
-        say(f"warning: nobody has called under this name. Check it against `{setup.command('audit list')}`.")
-
-
 @click.group()
 def approvals() -> None:
     """Decide calls that wait for a person. You act as local:USER, or as the approver whose key is in WICKET_KEY."""
@@ -198,4 +166,4 @@ def deny(approval: str, path: Path, note: str | None) -> None:
     say(f"The request {approval} is {done['outcome']}.")
 
 
-COMMANDS = (block, unblock, revoke, approvals)
+COMMANDS = (block, unblock, approvals)

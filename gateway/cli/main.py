@@ -6,7 +6,20 @@ import sys
 import click
 
 from gateway import __version__
-from gateway.cli import audit, configure, controls, inspect, lock, login, migrate, moving_in, policy, serve
+from gateway.cli import (
+    audit,
+    audit_policy,
+    callers,
+    configure,
+    controls,
+    inspect,
+    lock,
+    login,
+    migrate,
+    moving_in,
+    policy,
+    serve,
+)
 from gateway.config.problems import SetupError
 
 
@@ -19,9 +32,11 @@ def wicket() -> None:
     """
 
 
-for module in (serve, configure, moving_in, lock, login, inspect, audit, controls, policy, migrate):
+for module in (serve, configure, callers, moving_in, lock, login, inspect, audit, controls, policy, migrate):
     for command in module.COMMANDS:
         wicket.add_command(command)
+for command in audit_policy.COMMANDS:
+    audit.audit.add_command(command)
 
 
 def main() -> None:
