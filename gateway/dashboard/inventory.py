@@ -1,21 +1,16 @@
 """What is configured and who may use it, as plain data for both the pages and the API."""
 
-import difflib
 from collections import Counter
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
-from gateway.catalog.drift import compare
 from gateway.catalog.entries import Entry
 from gateway.config.problems import NotFound
+from gateway.dashboard.diffs import drift_diffs
 from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.status import servers_of, status_of
 from gateway.policy.decision import Policy
 from gateway.ports import Caller, Host
-from gateway.protocol.offer import Offer
-from gateway.protocol.rawjson import encode_canonically, indented_lines, value_of
+from gateway.protocol.rawjson import value_of
 from gateway.protocol.revisions import STATELESS
 
 if TYPE_CHECKING:
@@ -25,8 +20,6 @@ Data = dict[str, Any]
 
 _BYTES_A_TOKEN = 4
 _MAX_CELLS = 3000
-_MAX_DIFFS = 50
-_MAX_DIFF_LINES = 2000
 _WHY_NOT = {
     "access": "Its class is above the persona's access",
     "servers": "The server is not among the persona's",
@@ -70,7 +63,7 @@ class Inventory:
         upstream, live = pipeline.pool.upstreams.get(name), drift.last_offers.get(name)
         said = {"lines": [in_force.setup.secrets.mask(line) for line in (upstream.stderr if upstream else ())]}
         in_force.sanitiser.clean(said)
-        diffs = _diffs(in_force.lock.servers[name], live) if upstream and live and drift.drift_of(name) else []
+        diffs = drift_diffs(in_force.lock.servers[name], live) if upstream and live and drift.drift_of(name) else []
         return {"stderr": value_of(said["lines"]), "diffs": diffs}
 
     def tool(self, name: str) -> Data:
@@ -153,27 +146,3 @@ class Inventory:
         if rules:
             return {"state": "rules", "reason": "; ".join(f"{item.rule.then} when {item.rule.when}" for item in rules)}
         return {"state": "allowed", "reason": f"Its class, {entry.tool_class}, is within the persona's access"}
-
-
-def _diffs(locked: Offer, live: Offer) -> list[Data]:
-    diffs = []
-    for change in [change for change in compare(locked, live) if change.is_drift][:_MAX_DIFFS]:
-        if change.kind:
-            sides = [_as_lines(offer.named(change.kind).get(change.name)) for offer in (locked, live)]
-        else:
-            sides = [(getattr(offer, change.what) or "").split("\n") for offer in (locked, live)]
-        diffs.append({"change": str(change), "rows": _side_by_side(*(side[:_MAX_DIFF_LINES] for side in sides))})
-    return diffs
-
-
-def _as_lines(definition: Any) -> list[str]:
-    return indented_lines(msgspec.Raw(encode_canonically(definition))) if definition else []
-
-
-def _side_by_side(old: list[str], new: list[str]) -> list[Data]:
-    return [
-        {"locked": left, "live": right, "is_changed": tag != "equal"}
-        for group in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(3)
-        for tag, a, b, c, d in group
-        for left, right in zip_longest(old[a:b], new[c:d])
-    ]

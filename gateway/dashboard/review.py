@@ -21,6 +21,12 @@ Record = dict[str, Any]
 
 _DAY_MICROS = 86_400_000_000
 _EXPORT_CHUNK = 64 * 1024
+# By outcome, for a refusal whose record has no reason.
+_TOLD = {
+    "invalid_arguments": "The arguments did not fit the tool's schema.",
+    "drift": "The server has changed, and awaits review.",
+    "blocked": "It was blocked while it ran.",
+}
 
 
 class Question(msgspec.Struct, forbid_unknown_fields=True):
@@ -110,16 +116,7 @@ class Review:
                 "name": (record.get("endpoint") and record.get("upstream_name"))
                 or record.get("name")
                 or record["method"],
-                "reason": record.get("reason")
-                or (
-                    "The arguments did not fit the tool's schema." if record["outcome"] == "invalid_arguments" else None
-                )
-                or ("The server has changed, and awaits review." if record["outcome"] == "drift" else None)
-                or (
-                    "It was blocked while it ran."
-                    if record["outcome"] == "blocked"
-                    else "There is no such thing for you."
-                ),
+                "reason": record.get("reason") or _TOLD.get(record["outcome"], "There is no such thing for you."),
             }
             for record in found["records"]
         ]
