@@ -16,7 +16,6 @@ from gateway.config.problems import SetupError
 from gateway.importing.hosts import HOSTS
 from tests.support.gateway import eventually, key_of
 from tests.support.hosts import RawHost
-from tests.support.registry import Registry
 from tests.support.servers import BIN, node_server, program
 
 TOKEN = "tok_9fQ2xL7mZp41Rw8sKd03Yv"
@@ -102,13 +101,8 @@ def test_three_real_servers_go_from_a_hosts_file_to_a_call(wicket):
     assert "entities" in host.text("memory__read_graph")
 
 
-def test_versions_are_pinned_and_a_failed_lookup_stops_nothing(wicket):
-    program("npm")
-    registry = Registry()
-    wicket.cleanup.callback(registry.close)
-    registry.publish_servers()
-    wicket.env = {name: value for name, value in wicket.env.items() if not name.lower().startswith(("npm_", "uv_"))}
-    wicket.env |= registry.environment(wicket.folder / "cache") | {"HOME": str(wicket.folder)}
+def test_versions_are_pinned_and_a_failed_lookup_stops_nothing(wicket, registry):
+    wicket.env["HOME"] = str(wicket.folder)
     lines = {"js": "npx -y tiny@latest", "py": "uvx tiny", "gone": "npx absent"}
     (wicket.folder / DESKTOP).write_text(
         json.dumps(servers(**{name: {"command": line} for name, line in lines.items()}))

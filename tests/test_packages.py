@@ -9,22 +9,9 @@ import pytest
 from gateway.packages.runners import find_runs
 from tests.support.gateway import eventually
 from tests.support.hosts import text_of
-from tests.support.registry import Registry
 from tests.support.servers import program
 
 SERVERS = {"js": {"npm": "tiny@1.0.0", "era": "session"}, "py": {"pypi": "tiny==1.0.0", "era": "session"}}
-
-
-@pytest.fixture
-def registry(wicket):
-    program("npm")
-    registry = Registry()
-    wicket.cleanup.callback(registry.close)
-    registry.publish_servers()
-    registry.publish_dependency("1.0.0")
-    wicket.env = {name: value for name, value in wicket.env.items() if not name.lower().startswith(("npm_", "uv_"))}
-    wicket.env |= registry.environment(wicket.folder / "cache")
-    return registry
 
 
 def lock_text(wicket):
