@@ -37,7 +37,7 @@ class RoundState(msgspec.Struct, array_like=True):
     owner: str
     # The method of each question, by its key.
     asked: dict[str, str]
-    # Exactly one of these says how the call goes on.
+    # At most one of these three says how the call goes on.
     upstream_state: str | None = None
     parked: str | None = None
     is_link_refusal: bool = False
