@@ -99,8 +99,10 @@ def read_document(content: bytes) -> Document:
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = " ".join(filter(None, (error.context, error.problem)))
-        line = mark.line + 1 if mark else 1
-        hint = _hint(cause, b"".join(content.splitlines()[line - 1 : line]))
+        lines = content.splitlines()
+        # libyaml puts the end of the file on the line after the last.
+        line = min(mark.line + 1, len(lines)) if mark else 1
+        hint = _hint(cause, b"".join(lines[line - 1 : line]))
         document.problems.append(Problem((), f"not valid YAML: {cause}. {hint}", line))
     except (YAMLError, ValueError) as error:
         cause = str(error).splitlines()[0]
