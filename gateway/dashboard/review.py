@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from gateway.audit.export import as_csv, as_json_lines
-from gateway.audit.queries import AuditQueries, Filter
+from gateway.audit.filters import Filter
+from gateway.audit.queries import AuditQueries
 from gateway.audit.times import from_micros, read_time, to_micros
 from gateway.audit.verify import Report
 from gateway.config.problems import NotFound
@@ -20,6 +21,12 @@ Record = dict[str, Any]
 
 _DAY_MICROS = 86_400_000_000
 _EXPORT_CHUNK = 64 * 1024
+# By outcome, for a refusal whose record has no reason.
+_TOLD = {
+    "invalid_arguments": "The arguments did not fit the tool's schema.",
+    "drift": "The server has changed, and awaits review.",
+    "blocked": "It was blocked while it ran.",
+}
 
 
 class Question(msgspec.Struct, forbid_unknown_fields=True):
@@ -45,7 +52,7 @@ class Question(msgspec.Struct, forbid_unknown_fields=True):
         """A day before its end, if it has none."""
         if self.since or not self.until:
             return msgspec.structs.replace(self, since=self.since or "24h")
-        return msgspec.structs.replace(self, since=from_micros(max(0, to_micros(read_time(self.until)) - _DAY_MICROS)))
+        return msgspec.structs.replace(self, since=from_micros(max(0, to_micros(self.until) - _DAY_MICROS)))
 
     def as_filter(self) -> Filter:
         given: Record = {name: getattr(self, name) for name in Question.__struct_fields__ if getattr(self, name)}
@@ -109,16 +116,7 @@ class Review:
                 "name": (record.get("endpoint") and record.get("upstream_name"))
                 or record.get("name")
                 or record["method"],
-                "reason": record.get("reason")
-                or (
-                    "The arguments did not fit the tool's schema." if record["outcome"] == "invalid_arguments" else None
-                )
-                or ("The server has changed, and awaits review." if record["outcome"] == "drift" else None)
-                or (
-                    "It was blocked while it ran."
-                    if record["outcome"] == "blocked"
-                    else "There is no such thing for you."
-                ),
+                "reason": record.get("reason") or _TOLD.get(record["outcome"], "There is no such thing for you."),
             }
             for record in found["records"]
         ]
