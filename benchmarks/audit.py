@@ -19,8 +19,9 @@ from benchmarks.document import write_content
 from benchmarks.rig import BIN, HERE
 from gateway import __version__
 from gateway.audit.chain import FIRST_PREVIOUS, AuditKey, Head, file_name, load_key
+from gateway.audit.filters import Filter
 from gateway.audit.indexer import Indexer
-from gateway.audit.queries import AuditQueries, Filter
+from gateway.audit.queries import AuditQueries
 from gateway.audit.shelf import LocalShelf
 from gateway.audit.times import from_micros, to_micros
 from gateway.config.schema import Audit

@@ -44,8 +44,7 @@ class _Process:
 
     def lost(self, reason: str) -> None:
         self.stream.put_framed(as_event(reason.encode(), b"lost"))
-        self.stream.is_gone = True
-        self.stream.stop_watching()
+        self.stream.end()
 
 
 class Holding:

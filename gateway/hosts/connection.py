@@ -135,6 +135,7 @@ class Connection(HttpToolsProtocol):
             return self.transport.close()
         lines = [b"%b: %b\r\n" % line for line in self.headers if line[0] != b"upgrade"]
         self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
         return self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, self.url, b"".join(lines), rest))
 
     @property

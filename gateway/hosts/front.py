@@ -99,8 +99,7 @@ class Front:
                 session.end_streams()
         for duplex, stream in self._sse.open.values():
             if is_out(duplex.caller):
-                stream.is_gone = True
-                stream.stop_watching()
+                stream.end()
 
     async def _identify(self, authorization: bytes, address: str) -> Caller:
         caller = await self._sign_in.identify(authorization, address)

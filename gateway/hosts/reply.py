@@ -66,6 +66,11 @@ class Reply(Outlet):
         if self._watching:
             self._watching.cancel()
 
+    def end(self) -> None:
+        """Of a stream that only listens. What is queued still goes out."""
+        self.is_gone = True
+        self.stop_watching()
+
     def finish(self, response: bytes | None, status: int = 200) -> Awaitable[None]:
         """With no response, an empty stream or 202 ends the request."""
         if self.is_stream and response:

@@ -60,8 +60,7 @@ class Session(Peer):
 
     def end_streams(self) -> None:
         for stream in self.streams:
-            stream.is_gone = True
-            stream.stop_watching()
+            stream.end()
 
 
 class Keeper(Protocol):

@@ -65,7 +65,9 @@ def _as_remote(candidate: Candidate, args: list[str]) -> bool:
     if unused := [name for name in env if f"${{{name}}}" not in " ".join(args)]:
         candidate.notes.append(f"Not carried over: the variables {', '.join(unused)}.")
     if not headers:
-        candidate.notes.append("If it signed in through a browser, give it a token in `headers`.")
+        candidate.notes.append(
+            "If it signed in through a browser, add `auth: {type: shared_login}`, and run `wicket login`."
+        )
     rest = {key: value for key, value in candidate.settings.items() if key not in ("command", "args", "env", "cwd")}
     remote = {key: value for key, value in {"url": url, "headers": headers, "transport": transport}.items() if value}
     candidate.settings = narrowed(remote | rest, {"deny": ignored})

@@ -17,6 +17,7 @@ from gateway.pipeline.seals import Seals
 from gateway.pipeline.started_tasks import StartedTask, StartedTasks
 from gateway.pipeline.task_ids import expose_related_task, expose_task_id
 from gateway.pipeline.way_back import WayBack
+from gateway.protocol.content import text_block
 from gateway.protocol.rawjson import Object, elements, members, value_of
 from gateway.upstreams.pool import Pool, key_for
 
@@ -102,8 +103,7 @@ class Forwarder:
             lost.remove(server)
             if not lost:
                 del self._pool.lost_state[caller]
-            note = {"type": "text", "text": _STATE_LOST.format(server)}
-            result["content"] = [*elements(result["content"]), note]
+            result["content"] = [*elements(result["content"]), text_block(_STATE_LOST.format(server))]
 
     def _attach(self, context: Context, relay: Relay) -> WayBack:
         relay.call = way_back = WayBack(context, relay, self._seals)

@@ -13,6 +13,7 @@ from gateway.audit.chain import process_of
 from gateway.audit.journal import Journal
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.policy.decision import Decision
+from gateway.policy.replay import MAX_NAMES_RECORDED
 from gateway.ports import Host
 from gateway.protocol.from_host import Request
 from gateway.protocol.rawjson import Object, encode, encode_canonically, members, value_of
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 # Text from callers is cut, so that a record's size has a bound.
 _MAX_NAME = 512
-_MAX_ARGUMENT_NAMES = 32
 _MAX_AUDITED_VALUE = 1024
 _TRACE_PARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
@@ -145,7 +145,7 @@ class CallRecord:
 
     def with_arguments(self, arguments: Object, audited: tuple[str, ...]) -> None:
         fields = self.fields
-        fields.arg_names = [name[:64] for name in itertools.islice(arguments, _MAX_ARGUMENT_NAMES)]
+        fields.arg_names = [name[:64] for name in itertools.islice(arguments, MAX_NAMES_RECORDED)]
         fields.args_digest = self._recorder.journal.key.digest(encode_canonically(arguments))
         if audited:
             values = {name: Raw(encode(arguments[name])) for name in audited if name in arguments}

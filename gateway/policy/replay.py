@@ -13,7 +13,7 @@ from gateway.protocol.rawjson import encode
 Record = dict[str, Any]
 
 _ARGUMENTS = re.compile(r"\bargs\b(?:\.(\w+)\b(?!\())?")
-_MAX_NAMES_RECORDED = 32
+MAX_NAMES_RECORDED = 32
 _NO_KEY = Decision("deny", ("no_such_caller",))
 
 
@@ -74,7 +74,7 @@ def _as_one_persona(policy: Policy, caller: Caller, tool: Entry, record: Record)
             return Decision("deny", ("schema",))
     values |= tool.fixed
     unknown = {name for name in names if name not in values} | (
-        {"others"} if len(names) >= _MAX_NAMES_RECORDED else set()
+        {"others"} if len(names) >= MAX_NAMES_RECORDED else set()
     )
     used = set(_ARGUMENTS.findall(sources))
     if missing := unknown if "" in used or (used and "others" in unknown) else unknown & used:

@@ -12,7 +12,7 @@ from gateway.protocol import capabilities as declared
 from gateway.protocol import headers as mirrored
 from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.errors import RpcError
-from gateway.protocol.offer import Offer
+from gateway.protocol.offer import LISTS, Offer
 from gateway.protocol.rawjson import Object, dig, text_of
 from gateway.protocol.revisions import LOG_LEVEL, LOG_LEVELS, STATELESS
 from gateway.upstreams import handshake
@@ -113,9 +113,8 @@ class Connection:
     async def subscribe(self, topics: Collection[Topic]) -> None:
         """Makes `topics` the whole of what the server reports on, beside its lists."""
         if self.is_stateless:
-            lists = ("tools", "prompts", "resources")
             wanted: Object = {
-                f"{name}ListChanged": True for name in lists if dig(self.offer.capabilities, name, "listChanged")
+                f"{name}ListChanged": True for name in LISTS if dig(self.offer.capabilities, name, "listChanged")
             }
             for field, value in sorted(topics):
                 wanted.setdefault(field, []).append(value)
@@ -166,7 +165,8 @@ class Connection:
                 previous, self.offer = self.offer, await with_lists(self.ask, greeting, self._reply_limit)
             self.verdict = self._judge(self.offer, previous)
         except (UpstreamFailure, RpcError, TimeoutError) as error:
-            log.warning("Could not list %s again (%s); its last verdict stands", self.offer.name, error or "timed out")
+            cause = str(error) or "timed out"
+            log.warning("Could not list %s again (%s); its last verdict stands", self.offer.name, cause)
         self.refreshed_at = asyncio.get_running_loop().time()
 
     async def _lower_log_level(self, level: str) -> None:

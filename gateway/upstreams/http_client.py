@@ -40,6 +40,7 @@ class HttpClient:
             if response.status not in (307, 308) or target is None:
                 break
             if url is None:
+                # Kept for a 307 too, which is how Starlette adds a slash, or every call would be sent twice.
                 self.url = target
             else:
                 url = target
