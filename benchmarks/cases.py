@@ -21,6 +21,8 @@ class Stage:
     is_session_only: bool = False
     more_tools: int = 0
     document_bytes: int = 0
+    # How many credentials the document holds.
+    secrets: int = 0
     # 200 upstreams, 100 personas and 10,000 callers.
     is_crowded: bool = False
 
@@ -67,6 +69,13 @@ def result_of(size: str, count: int, connections: int) -> Case:
     return Case(name, f"{size} result", stage, (*PAIR, "nginx"), "document", connections, targets={"fastmcp": 3})
 
 
+def leaking(secrets: int) -> Case:
+    stage = replace(HTTP, document_bytes=1_000_000, secrets=secrets)
+    return Case(
+        f"leak-{secrets}", f"1 MB result, with {secrets} to mask", stage, PAIR, "document", 4, targets={"fastmcp": 3}
+    )
+
+
 def catalogue_of(tools: int) -> tuple[Case, Case]:
     stage, name = replace(HTTP, more_tools=tools), f"{tools // 1000}k"
     return (
@@ -95,6 +104,8 @@ CASES = (
     result_of("100 KB", 100_000, 8),
     result_of("1 MB", 1_000_000, 4),
     result_of("10 MB", 10_000_000, 1),
+    leaking(1),
+    leaking(100),
     *catalogue_of(1000),
     *catalogue_of(10_000),
     Case("crowd", "Read tool, with 200 upstreams, 100 personas and 10,000 callers", replace(HTTP, is_crowded=True),

@@ -17,6 +17,7 @@ import psutil
 from ruamel.yaml import YAML
 
 from benchmarks.cases import ERAS, Era, Stage
+from benchmarks.document import TOKEN
 from benchmarks.issuer import issuer_and_token
 from benchmarks.rig import BIN, CACHE, HERE, Command, Rig, answers, free_port, listens, pinned, run
 
@@ -32,6 +33,7 @@ class Endpoint:
     prefix: str = ""
     uri_prefix: str = ""
     ready_seconds: float = 0
+    shows_token_as: str = TOKEN
     relays_progress: bool = True
 
 
@@ -104,7 +106,9 @@ def wicket(rig: Rig, stage: Stage, **more: object) -> Iterator[Endpoint]:
         serve, started = pinned(rig.gateway_core, [BIN / "wicket", "serve", "-c", config]), time.monotonic()
         with rig.running("wicket", serve, lambda: answers(f"http://{address}/readyz")) as process:
             headers, took = {"Authorization": f"Bearer {key}"}, time.monotonic() - started
-            yield Endpoint(f"http://{address}/mcp", process, headers, "echo__", "wicket.echo+", took)
+            yield Endpoint(
+                f"http://{address}/mcp", process, headers, "echo__", "wicket.echo+", took, "[REDACTED:github-token]"
+            )
 
 
 @contextmanager

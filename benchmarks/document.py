@@ -10,6 +10,7 @@ WORDS = (
     "the a of to and in is for with that request server token cache key value error retry timeout user session "
     "deploy build release config secret password database query index result failed returns should when after"
 )
+TOKEN = "ghp_" + "aB3" * 12
 ABROAD = [
     "Größe überschritten",
     "délai dépassé",
@@ -39,6 +40,12 @@ def mixed_text(size: int) -> str:
         ]
         text += rng.choice(passages).encode() + b"\n"
     return text[:size].decode(errors="ignore")
+
+
+def with_secrets(size: int, count: int, shown_as: str = TOKEN) -> str:
+    text = mixed_text(size)
+    step = len(text) // (count + 1) + 1
+    return f" {shown_as} ".join(text[start : start + step] for start in range(0, len(text), step))
 
 
 def tools(count: int) -> list[dict[str, Any]]:
@@ -74,9 +81,9 @@ def report() -> dict[str, Any]:
     return {"content": [{"type": "text", "text": json.dumps(rows)}], "structuredContent": {"rows": rows}}
 
 
-def write_content(folder: Path, document_bytes: int = 0, more_tools: int = 0) -> Path:
+def write_content(folder: Path, document_bytes: int = 0, more_tools: int = 0, secrets: int = 0) -> Path:
     """The file that the echo server reads."""
-    path = folder / f"content-{document_bytes}-{more_tools}.json"
-    content = {"document": mixed_text(document_bytes), "report": report(), "tools": tools(more_tools)}
+    path = folder / f"content-{document_bytes}-{more_tools}-{secrets}.json"
+    content = {"document": with_secrets(document_bytes, secrets), "report": report(), "tools": tools(more_tools)}
     path.write_text(json.dumps(content, ensure_ascii=False), "utf-8")
     return path

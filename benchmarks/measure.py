@@ -6,9 +6,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.cases import Case, Era
+from benchmarks.cases import Case, Era, Stage
 from benchmarks.contenders import Endpoint
-from benchmarks.document import mixed_text
+from benchmarks.document import with_secrets
 from benchmarks.host import prepare_call
 from benchmarks.rig import HERE, BenchmarkError, Rig, peak_bytes, pinned, run
 
@@ -29,7 +29,7 @@ def measure(rig: Rig, endpoint: Endpoint, case: Case, era: Era, seconds: int, at
     call, process = prepare_call(endpoint, case, era), endpoint.process
     wrk = ["wrk", "--threads=1", f"--connections={case.connections}", f"--duration={seconds}s", "--timeout=120s"]
     wrk += [f"--header={name}: {value}" for name, value in call.headers.items()]
-    arguments = [call.body, "\n".join(call.expected), *encoded_documents(rig, case.stage.document_bytes)]
+    arguments = [call.body, "\n".join(call.expected), *encoded_documents(rig, case.stage, endpoint)]
     command = pinned(rig.load_core, [*wrk, "--script", HERE / "calls.lua", endpoint.url, "--", *arguments])
 
     cpu_before = cpu_seconds(process)
@@ -49,11 +49,12 @@ def measure(rig: Rig, endpoint: Endpoint, case: Case, era: Era, seconds: int, at
     )
 
 
-def encoded_documents(rig: Rig, size: int) -> list[Path]:
+def encoded_documents(rig: Rig, stage: Stage, endpoint: Endpoint) -> list[Path]:
     """Write the document as JSON both ways, since a gateway is free to escape what is not ASCII."""
-    paths = {rig.folder / "utf8.json": False, rig.folder / "ascii.json": True} if size else {}
+    text = with_secrets(stage.document_bytes, stage.secrets, endpoint.shows_token_as)
+    paths = {rig.folder / "utf8.json": False, rig.folder / "ascii.json": True} if text else {}
     for path, escape in paths.items():
-        path.write_text(json.dumps(mixed_text(size), ensure_ascii=escape), "utf-8")
+        path.write_text(json.dumps(text, ensure_ascii=escape), "utf-8")
     return list(paths)
 
 

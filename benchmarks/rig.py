@@ -40,7 +40,7 @@ class Rig:
 
     def echo_command(self, stage: Stage) -> list[str]:
         """Pinned in the command itself, since a stdio child would inherit its gateway's core."""
-        content = write_content(self.folder, stage.document_bytes, stage.more_tools)
+        content = write_content(self.folder, stage.document_bytes, stage.more_tools, stage.secrets)
         flags = ["--session-only"] if stage.is_session_only else []
         return pinned(self.load_core, [sys.executable, HERE / "echo.py", content, *flags])
 

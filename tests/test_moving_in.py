@@ -309,6 +309,13 @@ async def test_the_printed_commands_work_from_any_folder(wicket):
             assert not (await client.call_tool("p__echo", {})).is_error
 
 
+def test_a_value_that_begins_with_a_colon_can_be_written_between_brackets(wicket):
+    wicket.configure({"a": {"command": "a"}})
+    (wicket.folder / "mcp.json").write_text('{"mcpServers": {"b": {"command": "b", "env": {"ADDR": ":8080"}}}}')
+    wicket.run("import", "mcp.json")
+    assert load(wicket.path).config.servers["b"].env == {"ADDR": ":8080"}
+
+
 def test_the_env_file_fills_variables_and_is_followed(wicket):
     wicket.env["BOTH"] = "environment"
     env = {"A": "${ONLY:-absent}", "B": "${BOTH}", "C": "${SOME_TOKEN:-}"}

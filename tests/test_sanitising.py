@@ -169,6 +169,12 @@ def test_secrets_are_replaced():
     assert SECRETS.mask(SECRETS.mask("hunter2/pw secret")) == f"{MASK} {MASK}"
 
 
+def test_a_secret_is_found_between_escaped_slashes():
+    for secret, also in (("hunter2/pw", ()), ("ab/cd/ef/gh", ["ab/cd/ef/gh"])):
+        body = {"v": Raw(json.dumps(f"a {secret} b").replace("/", "\\/").encode())}
+        assert (DEFAULT.clean(body, also), plain(body)) == (1, {"v": f"a {MASK} b"})
+
+
 def test_each_default_can_be_switched_off():
     parts = {"secrets": "hunter2/pw", "credentials": GITHUB, "invisible": "\u202e"}
     for off in parts:

@@ -204,7 +204,8 @@ class Replica:
             self._members.failed(error)
 
     async def _catch_up(self) -> None:
-        await self._members.beat()
+        if not self._members.failure:
+            await self._members.beat()
         await self._write_down()
         await (self._homes.ask_who_moved() if self._members.failure else self._pipeline.decisions.refresh())
 

@@ -1,10 +1,13 @@
 """A replica that has stood still may have lost its callers and missed blocks, so it catches up before it serves."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from time import monotonic
 
 from gateway.cluster.members import SILENT_SECONDS
+
+log = logging.getLogger(__name__)
 
 
 class Waking:
@@ -25,8 +28,9 @@ class Waking:
             try:
                 if self.is_behind:
                     await self._catch_up()
-            finally:
-                self._awake_at = monotonic()
-                self._caught_up.set()
-                self._caught_up.clear()
+            except Exception:
+                log.exception("Could not catch up after a pause")
+            self._awake_at = monotonic()
+            self._caught_up.set()
+            self._caught_up.clear()
             await asyncio.sleep(SILENT_SECONDS / 8)

@@ -59,5 +59,5 @@ def _unambiguous(url: str) -> str:
     """A driver would take part of such a password for the host, and name it in an error."""
     credentials = url.partition("://")[2].rpartition("@")[0]
     if "${" not in url and not {*"@/?#"}.isdisjoint(credentials):
-        raise ValueError("its password cannot be told from its host. Percent-encode any @ / ? or # in the password")
+        raise ValueError("its host is not clear. Percent-encode any @ / ? or # in a password, and @ in an option")
     return url

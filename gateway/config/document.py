@@ -115,6 +115,8 @@ def read_document(content: bytes) -> Document:
 def _hint(cause: str, line: bytes) -> str:
     if line.lstrip(b" ").startswith(b"\t"):
         return "Indent with spaces, not tabs."
+    if "anchor" in cause:
+        return "Give each anchor a name of its own, in plain letters, digits, - and _."
     if "alias" in cause:
         return 'Put a value that starts with * in quotes, like "*".'
     if "Unicode" in cause:

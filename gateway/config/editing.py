@@ -8,6 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.representer import RoundTripRepresenter
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from ruamel.yaml.util import load_yaml_guess_indent
@@ -25,17 +26,30 @@ class _TextResolver(VersionedResolver):
         return self.DEFAULT_SCALAR_TAG if str(tag).endswith((":int", ":float", ":bool", ":timestamp")) else tag
 
 
+class _Quoting(RoundTripRepresenter):
+    def represent_str(self, data: str) -> Any:
+        """The reader takes no bare value that begins or ends with a colon inside brackets."""
+        if data.startswith((":", "?")) or data.endswith(":"):
+            return self.represent_scalar("tag:yaml.org,2002:str", data, style='"')
+        return super().represent_str(data)
+
+
+_Quoting.add_representer(str, _Quoting.represent_str)
+
+
 def edited(path: Path, section: str, edit: Callable[[dict[str, Any]], None]) -> bytes:
     """The file's content, with `edit` applied to one top-level mapping."""
     try:
         text = path.read_bytes().decode()
         plain = text.removeprefix(_BOM).replace("\r\n", "\n")
         yaml = YAML()
-        yaml.Resolver = _TextResolver
+        yaml.Resolver, yaml.Representer = _TextResolver, _Quoting
         yaml.preserve_quotes, yaml.width = True, 4096
         root, indent, offset = load_yaml_guess_indent(plain, yaml=yaml)
     except (OSError, UnicodeError, YAMLError) as error:
-        raise SetupError(f"Cannot edit {path}: {error}. Save it as UTF-8, or make the change by hand.") from None
+        raise SetupError(
+            f"Cannot edit {path}: {error}. Save it as UTF-8 with no tabs, or make the change by hand."
+        ) from None
     mapping_indent = next((len(line) - len(line.lstrip()) for line in plain.split("\n") if _is_nested(line)), 2)
     yaml.indent(
         mapping=mapping_indent, sequence=indent if offset is not None else 4, offset=2 if offset is None else offset

@@ -45,7 +45,7 @@ class Connection(HttpToolsProtocol):
     def __init__(self, unread: Unread, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self._unread = unread
-        self._is_in_body = self._has_heard = False
+        self._is_in_body = self._has_moved = False
         # Bytes of headers or trailers that have come since the last of a body.
         self._framing = 0
         self._answered_at = monotonic()
@@ -68,7 +68,6 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._framing += len(data)
-        self._has_heard = True
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -81,7 +80,7 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if self.parser.should_upgrade():
             return
-        self._framing, self._is_in_body, before = 0, True, self.cycle
+        self._framing, self._is_in_body, self._has_moved, before = 0, True, True, self.cycle
         HttpToolsProtocol.on_headers_complete(self)
         # Or trailers would pass for headers.
         self.headers = []
@@ -93,6 +92,7 @@ class Connection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._framing, cycle = 0, self.cycle
         if not cycle.response_complete:
+            self._has_moved = True
             cycle.body += body
             cycle.message_event.set()
             if len(cycle.body) > HIGH_WATER_LIMIT:
@@ -106,7 +106,7 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         """Unlike uvicorn's, this sets no timer for each request."""
-        self._answered_at, self._ahead = monotonic(), None
+        self._answered_at, self._has_moved, self._ahead = monotonic(), True, None
         if self.flow.read_paused and not self.transport.is_closing():
             self.flow.resume_reading()
         if self.pipeline and not self.transport.is_closing():
@@ -143,16 +143,15 @@ class Connection(HttpToolsProtocol):
         return self.cycle is None or self.cycle.response_complete
 
     def _close_if_idle(self) -> None:
+        """Only a whole period in which nothing has moved counts."""
         unsent, self._unsent = self._unsent, self.transport.get_write_buffer_size()
-        has_heard, self._has_heard = self._has_heard, False
-        left = self._answered_at + _KEEP_ALIVE_SECONDS - monotonic()
-        has_stalled = self._is_in_body and not has_heard and not self._ahead
-        if (self._is_idle or has_stalled) and left <= 0 and not self._unsent:
-            self.transport.close()
-        elif self._is_idle and left <= 0 and unsent == self._unsent:
+        has_moved, self._has_moved = self._has_moved or unsent != self._unsent, False
+        if has_moved or not (self._is_idle or (self._is_in_body and not self._ahead)):
+            self._idle_timer = self.loop.call_later(_KEEP_ALIVE_SECONDS, self._close_if_idle)
+        elif unsent:
             self.transport.abort()
         else:
-            self._idle_timer = self.loop.call_later(left if left > 0 else _KEEP_ALIVE_SECONDS, self._close_if_idle)
+            self.transport.close()
 
 
 def cycle_of(asgi_send: Any) -> RequestResponseCycle:

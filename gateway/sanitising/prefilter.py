@@ -1,7 +1,8 @@
 """One pass over JSON text that may raise a false alarm, but never misses what decoding would find.
 
 Every match holds a clue made of plain characters. Either the clue is in the JSON text as it is, or one of its
-characters is escaped or follows an invisible one, and both of those raise the alarm too.
+characters is escaped or follows an invisible one, and both of those raise the alarm too. `\\/` is too common for that,
+so a format's clue is looked for with it, and a secret's clue has no slash.
 """
 
 import re
@@ -14,7 +15,7 @@ from gateway.sanitising.invisible import LONGEST_ZERO_WIDTH_RUN, ORDINARY, SUSPE
 # Without what common encoders escape. Without the space too, which often follows an emoji's selector.
 _PLAIN_CHARACTERS = sorted(set(string.ascii_letters + string.digits + string.punctuation) - set("\"\\<>&'"))
 _PLAIN = f"[{re.escape(''.join(_PLAIN_CHARACTERS))}]"
-_PLAIN_RUN = re.compile(f"{_PLAIN}{{1,16}}")
+_PLAIN_RUN = re.compile(f"(?:(?!/){_PLAIN}){{1,16}}")
 
 
 def clue_to(secret: str) -> str:
@@ -25,13 +26,12 @@ def clue_to(secret: str) -> str:
 def compile_prefilter(clues: Iterable[str]) -> Regex:
     ordinary = _written(ORDINARY)
     disguises = (
-        r"\\/",
         _escaped(map(ord, (*_PLAIN_CHARACTERS, "\\"))),
         _written(SUSPECT),
-        ordinary + _PLAIN,
+        rf"{ordinary}(?:{_PLAIN}|\\+/)",
         f"{ordinary}{{{LONGEST_ZERO_WIDTH_RUN + 1}}}",
     )
-    return compile_linear("|".join((*disguises, *clues)))
+    return compile_linear("|".join((*disguises, *(clue.replace("/", r"\\*/") for clue in clues))))
 
 
 def _written(ranges: Ranges) -> str:

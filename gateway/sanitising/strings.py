@@ -12,8 +12,8 @@ _STRING = compile_linear(_STRING_PATTERN, bytewise=True)
 _WHOLE_STRINGS = compile_linear(f'(?:[^"]|{_STRING_PATTERN})*', bytewise=True)
 _COLON = compile_linear(r"\s*:", bytewise=True)
 _LINE_BREAK = compile_linear(r"[^\\]\\n", bytewise=True)
-# A long string is read in stretches of whole lines, of at least this many bytes, and only where the alarm is raised.
-_STRETCH = 8192
+# A long string is read only where the alarm is raised, in stretches of whole lines that grow while alarms are dense.
+_LEAST_STRETCH, _MOST_STRETCH = 256, 65_536
 
 
 class StringEditor:
@@ -49,14 +49,14 @@ class StringEditor:
         return key if cleaned == key else self._distinct(key, cleaned)
 
     def _stretches(self, data: bytes, start: int, end: int, is_key: bool) -> Iterator[tuple[int, int, str]]:
-        if is_key or not self._by_lines or end - start <= _STRETCH:
+        if is_key or not self._by_lines or end - start <= _LEAST_STRETCH:
             yield start, end, _text_of(data[start:end])
             return
+        size = _LEAST_STRETCH
         while hit := self._alarm.search(data, start, end):
-            first, last = (
-                _line_break_before(data, start, hit.start()),
-                _line_break_after(data, hit.start() + _STRETCH, end),
-            )
+            size = min(2 * size, _MOST_STRETCH) if hit.start() - start < size else _LEAST_STRETCH
+            first = _line_break_before(data, start, hit.start())
+            last = _line_break_after(data, hit.start() + size, end)
             text = _text_of(data[first:last])
             if last < end and may_begin_a_key(text):
                 last, text = end, _text_of(data[first:end])

@@ -11,6 +11,8 @@ from tests.support.hosts import FORM, SESSION
 def read(visit, tool="echo"):
     text = visit.call(tool, padding="x" * visit.random.choice([0, 0, 0, 1000, 20_000]))
     visit.require(text is None or visit.mark in text, f"it got another's reply: {text}")
+    if not visit.ledger.calls[visit.mark].is_disk_full:
+        visit.ledger.count(f"plain calls to {visit.server}: {'failed' if text is None else 'ok'}")
 
 
 def write(visit):
@@ -18,7 +20,9 @@ def write(visit):
 
 
 def list_things(visit):
-    visit.host.request(visit.random.choice(["tools/list", "prompts/list", "resources/list"]))
+    kind = visit.random.choice(["tools", "prompts", "resources"])
+    response = visit.host.request(f"{kind}/list")
+    visit.require(response and (kind in response.get("result", ()) or "error" in response), f"it listed {response}")
 
 
 def leave_state(visit):
@@ -34,15 +38,20 @@ def look_for_state(visit):
 
 def follow_progress(visit):
     size = int(visit.mark, 16) % 997
-    visit.call("progress", steps=20, size=size)
+    text = visit.call("progress", steps=20, size=size)
     heard = [item["params"] for item in visit.host.notifications if item["method"] == "notifications/progress"]
     visit.require(all(len(params["message"]) == size for params in heard), "it heard another's progress")
+    visit.require(text is None or len(heard) >= 20, f"it heard {len(heard)} of 20 steps")
+    if text:
+        visit.ledger.count("progress followed")
 
 
 def answer_a_question(visit):
     text = visit.call("ask_write", method="elicitation/create", params=FORM | {"message": visit.caller})
     names = {answer["content"]["name"] for answer in json.loads(text or "[]") if "content" in answer}
     visit.require(names <= {visit.caller}, f"its server got the answers of {names}")
+    if names:
+        visit.ledger.count("questions answered")
 
 
 def announce_a_change(visit):

@@ -44,6 +44,7 @@ def soak(folder, seconds, seed):
         # A server's own lines are logged after its name.
         ledger.require(not re.search("^Traceback", wicket.log, re.MULTILINE), "serve.log holds a traceback")
         reconcile(stage, ledger)
+        _require_real_work(stage, ledger)
     return Report(ledger, {"at the start": started, "warmed up": warm, "under load": loaded, "at the end": rested})
 
 
@@ -71,3 +72,13 @@ def _call_every_server(stage):
     host = stage.wicket.host()
     for server in stage.puppets:
         eventually(lambda server=server: not host.call(f"{server}__echo").get("isError"))
+
+
+def _require_real_work(stage, ledger):
+    """A gateway that refused everything would keep every other promise."""
+    totals = ledger.totals
+    for name in ("progress followed", "questions answered", "calls refused for a full disk"):
+        ledger.require(totals[name], f"there were no {name}")
+    for server in stage.puppets:
+        ok, failed = (totals[f"plain calls to {server}: {how}"] for how in ("ok", "failed"))
+        ledger.require(ok > failed, f"{server} answered {ok} plain calls, and failed {failed}")

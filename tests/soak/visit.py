@@ -37,6 +37,7 @@ class Visit:
         disk_before, request_id = self.stage.disk_changes, self.random.randrange(1, 4)
         response = self.host.request("tools/call", self._params(tool, arguments), request_id)
         if response and "Session not found" in response.get("error", {}).get("message", ""):
+            self.ledger.count("sessions found expired")
             raise SessionExpired
         is_disk_full = disk_before % 2 == 1 or disk_before != self.stage.disk_changes
         self.ledger.note(self.mark, Told(self.caller, answer := _answer_in(response), is_disk_full))
