@@ -1,13 +1,19 @@
-"""Tasks that run beside a request, owned by something that ends them."""
+"""Tasks that run beside a request, owned by something that ends them, and waits that can always be ended."""
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+
+async def wait_for(work: Awaitable[T], seconds: float) -> T:
+    """Python 3.11's own drops a cancellation that comes just as the work ends."""
+    async with asyncio.timeout(seconds):
+        return await work
 
 
 class Background:

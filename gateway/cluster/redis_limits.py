@@ -12,6 +12,7 @@ from typing import Any
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.exceptions import RedisError
 
+from gateway.background import wait_for
 from gateway.cluster.members import Members
 from gateway.config.problems import SetupError
 from gateway.pipeline.throttles import Claim, Limit
@@ -117,7 +118,7 @@ class RedisLimits:
                 log.warning("Redis can be used again")
             self.is_working = True
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_news.wait(), _ANSWER_SECONDS)
+                await wait_for(self._has_news.wait(), _ANSWER_SECONDS)
 
     async def close(self) -> None:
         await self._redis.aclose()

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from gateway.audit.chain import process_of
-from gateway.background import Background
+from gateway.background import Background, wait_for
 from gateway.cluster.channel import ADDRESSEE, MISDIRECTED, Channel
 from gateway.cluster.held import HeldElsewhere
 from gateway.cluster.holding import Holding
@@ -190,7 +190,7 @@ class Replica:
     async def _keep_writing_down(self) -> None:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_news.wait(), _WRITE_SECONDS)
+                await wait_for(self._has_news.wait(), _WRITE_SECONDS)
             self._has_news.clear()
             await self._write_down()
 

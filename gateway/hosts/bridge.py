@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from gateway.background import Background
+from gateway.background import Background, wait_for
 from gateway.config.schema import Limits
 from gateway.hosts.peer import Peer
 from gateway.hosts.standard_io import StandardOutput, input_lines
@@ -69,7 +69,7 @@ class Bridge:
             await self._output.drain()
             if self._session:
                 with suppress(UpstreamFailure, TimeoutError):
-                    (await asyncio.wait_for(self._request("DELETE", self._session), 1)).release()
+                    (await wait_for(self._request("DELETE", self._session), 1)).release()
             await self._client.close()
 
     async def _received(self, line: bytes) -> None:

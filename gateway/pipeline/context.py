@@ -1,10 +1,10 @@
 """What every phase knows about one request."""
 
-import asyncio
 from typing import Any, TypeVar
 
 import msgspec
 
+from gateway.background import wait_for
 from gateway.catalog.entries import Entry
 from gateway.hooks import ToolCall
 from gateway.pipeline.record import CallRecord
@@ -52,7 +52,7 @@ class Context(msgspec.Struct):
     async def ask_user(self, question: Object) -> Object | None:
         """A question of the gateway's own, for a host with a session. None if no answer comes."""
         try:
-            return await asyncio.wait_for(self.channel.ask(ELICIT, question), self.policy.config.limits.answer)
+            return await wait_for(self.channel.ask(ELICIT, question), self.policy.config.limits.answer)
         except (RpcError, TimeoutError):
             return None
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from gateway.background import wait_for
 from gateway.pipeline import polling
 from gateway.pipeline.refusal import Refusal
 from gateway.pipeline.seals import RoundState
@@ -80,7 +81,7 @@ class Conversation:
             self._way_back.pause()
             relay.give_turn()
             with suppress(TimeoutError):
-                await asyncio.wait_for(followed.wait(), _LINK_SECONDS)
+                await wait_for(followed.wait(), _LINK_SECONDS)
             self._way_back.resume()
             await relay.take_turn()
             return await self.hold()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from gateway.background import wait_for
 from gateway.config.problems import SetupError
 from gateway.store.state import StateDirectory
 
@@ -72,7 +73,7 @@ class DecisionsWatch:
         self._awaited[event] = approval
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(event.wait(), timeout)
+                await wait_for(event.wait(), timeout)
             return event.is_set() and not self._is_stopping
         finally:
             del self._awaited[event]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
-from gateway.background import Background
+from gateway.background import Background, wait_for
 from gateway.ports import Call
 from gateway.protocol import from_server, messages
 from gateway.protocol.errors import RpcError
@@ -215,7 +215,7 @@ class Link:
 
     async def _deliver(self, message: bytes) -> None:
         with suppress(UpstreamFailure, RpcError, TimeoutError):
-            await asyncio.wait_for(self.transport.send(message, None), 30)
+            await wait_for(self.transport.send(message, None), 30)
 
     def _unreadable(self, frame: bytes | Oversized, origin: Exchange | None, failure: UpstreamFailure) -> None:
         reply_id = from_server.reply_id_of(frame)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from gateway.background import Background
+from gateway.background import Background, wait_for
 from gateway.protocol.errors import RpcError
 from gateway.protocol.rawjson import Object
 from gateway.upstreams.failures import UpstreamFailure
@@ -35,7 +35,7 @@ class Listening:
                     self._acknowledged.clear()
                     self._current = self._tasks.start(self._keep_open(wanted))
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self._acknowledged.wait(), _ACKNOWLEDGE_SECONDS)
+                        await wait_for(self._acknowledged.wait(), _ACKNOWLEDGE_SECONDS)
             finally:
                 if replaced:
                     replaced.cancel()

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import msgspec
 
-from gateway.background import Background
+from gateway.background import Background, wait_for
 from gateway.config.problems import SetupError
 from gateway.ports import Call, Caller, Verdict
 from gateway.protocol.capabilities import Capabilities
@@ -126,7 +126,7 @@ class Slot:
     def request_later(self, connection: Connection, method: str, params: Object, capabilities: Capabilities) -> None:
         async def request() -> None:
             with suppress(RpcError, UpstreamFailure, TimeoutError):
-                await asyncio.wait_for(connection.request(method, params, capabilities), _HEALTH_SECONDS)
+                await wait_for(connection.request(method, params, capabilities), _HEALTH_SECONDS)
 
         self._tasks.start(request())
 
@@ -298,7 +298,7 @@ class Slot:
 
     async def _check_health(self, connection: Connection) -> None:
         try:
-            await asyncio.wait_for(connection.check_health(), min(_HEALTH_SECONDS, self.upstream.settings.timeout))
+            await wait_for(connection.check_health(), min(_HEALTH_SECONDS, self.upstream.settings.timeout))
         except CredentialFailure:
             self._drop(connection)
         except (UpstreamFailure, TimeoutError) as error:

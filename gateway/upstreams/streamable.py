@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from gateway.background import Background
+from gateway.background import Background, wait_for
 from gateway.protocol import from_server
 from gateway.protocol.errors import RpcError
 from gateway.protocol.framing import EventParser
@@ -66,13 +66,13 @@ class StreamableTransport(Transport):
         self._tasks.start(self._keep_listening(opened))
         # Some servers hold back the response's headers until its first event.
         with suppress(TimeoutError):
-            await asyncio.wait_for(opened.wait(), _BRIEF_SECONDS)
+            await wait_for(opened.wait(), _BRIEF_SECONDS)
 
     async def close(self) -> None:
         await self._tasks.stop()
         if "Mcp-Session-Id" in self._session:
             with suppress(UpstreamFailure, TimeoutError):
-                (await asyncio.wait_for(self._client.request("DELETE", self._session), _BRIEF_SECONDS)).release()
+                (await wait_for(self._client.request("DELETE", self._session), _BRIEF_SECONDS)).release()
 
     def _refusal(self, status: int, body: bytes) -> Exception:
         error = None
