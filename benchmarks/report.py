@@ -44,13 +44,15 @@ def case_section(results: Results, case: Case, sync_ms: float) -> str:
         notes.append(f"One append and fdatasync on this disk takes {sync_ms:.2f} ms ({1e3 / sync_ms:,.0f} a second).")
     lead = "Added ms" if case.is_latency else "Calls/s"
     head = ["Gateway", "Host", lead, "p50 ms", "p99 ms", "CPU ms/call", "Peak MB"]
-    title = f"## {case.title}, {case.connections} connection{'' if case.is_latency else 's'}"
+    title = f"## {case.title}, {case.connections} connection{'' if case.connections == 1 else 's'}"
     return "\n\n".join([title, table(head, rows), *notes])
 
 
 def cells(results: Results, case: Case, name: str, era: Era) -> list[str]:
     figures = results[case.name, name, era]
-    lead = f"{added_ms(results, case, name, era):.3f}" if case.is_latency else f"{figures.rate:,.0f}"
+    lead = (
+        f"{added_ms(results, case, name, era):.3f}" if case.is_latency else f"{figures.rate:,.{figures.rate < 20:d}f}"
+    )
     times = (figures.p50_ms, figures.p99_ms, figures.cpu_ms_a_call)
     return [lead, *(f"{ms:.3f}" for ms in times), f"{figures.peak_mb:.0f}"]
 

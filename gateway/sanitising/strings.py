@@ -33,11 +33,12 @@ class StringEditor:
         copied = position = 0
         while hit := self._alarm.search(data, position):
             outside = _WHOLE_STRINGS.match(data, position, hit.start()).end()
-            if not (literal := _STRING.search(data, outside)):
+            # Anchored where it can be, as a search reads the string twice.
+            if not (literal := _STRING.match(data, outside) or _STRING.search(data, outside)):
                 break
             start, position = literal.span()
             is_key = _COLON.match(data, position) is not None
-            for first, last, text in self._stretches(data, start + 1, position - 1, is_key):
+            for first, last, text in self._stretches(data, start + 1, position - 1, hit.start(), is_key):
                 if (cleaned := self._edit_text(text)) != text:
                     edited += memoryview(data)[copied:first]
                     edited += encode(self._distinct(text, cleaned) if is_key else cleaned)[1:-1]
@@ -48,12 +49,13 @@ class StringEditor:
         cleaned = self._edit_text(key) if self._alarm.search(encode(key)) else key
         return key if cleaned == key else self._distinct(key, cleaned)
 
-    def _stretches(self, data: bytes, start: int, end: int, is_key: bool) -> Iterator[tuple[int, int, str]]:
+    def _stretches(self, data: bytes, start: int, end: int, alarm: int, is_key: bool) -> Iterator[tuple[int, int, str]]:
+        """`alarm` is where it was first raised."""
         if is_key or not self._by_lines or end - start <= _LEAST_STRETCH:
             yield start, end, _text_of(data[start:end])
             return
         size = _LEAST_STRETCH
-        while hit := self._alarm.search(data, start, end):
+        while hit := self._alarm.search(data, max(alarm, start), end):
             size = min(2 * size, _MOST_STRETCH) if hit.start() - start < size else _LEAST_STRETCH
             first = _line_break_before(data, start, hit.start())
             last = _line_break_after(data, hit.start() + size, end)
