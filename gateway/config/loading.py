@@ -122,7 +122,8 @@ def load_essentials(path: Path, credentials_for: tuple[str, ...] = ()) -> tuple[
 
 
 def _describe(problem: Problem, path: Path, document: Document) -> str:
-    where = dotted(problem.location)
+    # Quotes show up a stray space.
+    where = dotted(repr(step) if str(step) != str(step).strip() else step for step in problem.location)
     line = problem.line or document.line_of(problem.location)
     return f"{path}:{line}: {where}{': ' if where else ''}{problem.message}"
 

@@ -32,4 +32,4 @@ def choose_from(wrong: str, choices: Iterable[str]) -> str:
 
 def dotted(path: Iterable[str | int]) -> str:
     """Such as `servers.git.args[0]`."""
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")

@@ -33,6 +33,8 @@ def loaded(text, folder):
         (f"personas: {{p: {{rate_limit: 1{'0' * 400}/s}}}}", "is not a rate"),
         (r'callers: {a: {persona: p, key: "\ud83d"}}', "half of a character"),
         (r'personas: {p: {rules: [{when: "\ud83d", then: deny}]}}', "half of a character"),
+        ('" listen": a', "1: ' listen': "),
+        (". listen: a", r"1: \. listen: "),
         (r'state_dir: "${file:a\0}"', "is not a variable"),
     ],
     ids=lambda value: value[:30],

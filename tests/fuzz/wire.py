@@ -6,7 +6,7 @@ import re
 from gateway.protocol import framing, from_host, from_server, headers, messages
 from gateway.protocol.errors import MalformedMessage, RpcError
 from gateway.protocol.framing import Oversized
-from gateway.protocol.rawjson import value_of
+from gateway.protocol.rawjson import as_utf8, value_of
 from tests.fuzz.target import RepeatedKey, fields, strict_json, target, texts
 
 _LIMIT = 40
@@ -48,7 +48,7 @@ def host_messages(data):
     '[{"method":"notifications/progress","params":{"progressToken":"1"}},{"id":"a","method":"ping"}]',
 )
 def server_messages(data):
-    """JSON loses no reply, and a reply that is taken goes on as JSON with the same meaning."""
+    """JSON loses no reply, and a reply that is taken reaches a stdio host as JSON with the same meaning."""
     try:
         expected = strict_json(from_server.mend(data))
     except ValueError:
@@ -67,7 +67,7 @@ def server_messages(data):
             assert type(RpcError.received(message.error).code) is int
         value_of((message.params or {}).get("progressToken"))
         if message.result is not None and not _repeats_a_key(data):
-            forwarded = strict_json(messages.result(1, message.result))
+            forwarded = strict_json(as_utf8(messages.result(1, message.result)))
             assert not isinstance(expected, dict) or forwarded["result"] == expected["result"]
 
 
