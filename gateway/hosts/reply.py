@@ -65,6 +65,8 @@ class Reply(Outlet):
         self.on_hangup = None
         if self._watching:
             self._watching.cancel()
+            # Its traceback leads back here, and such cycles would pile up for long collections.
+            self._watching = None
 
     def end(self) -> None:
         """Of a stream that only listens. What is queued still goes out."""
