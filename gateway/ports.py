@@ -9,6 +9,9 @@ import msgspec
 from gateway.protocol.capabilities import NONE, Capabilities
 from gateway.protocol.rawjson import Object
 
+# Of a call's arguments. The pipeline records this many names, and replay must know that there may have been more.
+MAX_NAMES_RECORDED = 32
+
 
 @dataclass(frozen=True, slots=True)
 class Caller:

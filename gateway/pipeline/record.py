@@ -13,8 +13,7 @@ from gateway.audit.chain import process_of
 from gateway.audit.journal import Journal
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.policy.decision import Decision
-from gateway.policy.replay import MAX_NAMES_RECORDED
-from gateway.ports import Host
+from gateway.ports import MAX_NAMES_RECORDED, Host
 from gateway.protocol.from_host import Request
 from gateway.protocol.rawjson import Object, encode, encode_canonically, members, value_of
 from gateway.telemetry.metrics import Metrics

@@ -7,13 +7,12 @@ from gateway.catalog.entries import Entry
 from gateway.policy.decision import NOT_FOUND, Decision, Policy
 from gateway.policy.explaining import caller_named
 from gateway.policy.search_tools import OWN_NAMES
-from gateway.ports import Caller
+from gateway.ports import MAX_NAMES_RECORDED, Caller
 from gateway.protocol.rawjson import encode
 
 Record = dict[str, Any]
 
 _ARGUMENTS = re.compile(r"\bargs\b(?:\.(\w+)\b(?!\())?")
-MAX_NAMES_RECORDED = 32
 _NO_KEY = Decision("deny", ("no_such_caller",))
 
 
