@@ -1,6 +1,5 @@
 """How each contender is put in front of the echo upstream."""
 
-import hashlib
 import json
 import secrets
 import sys
@@ -20,6 +19,7 @@ from benchmarks.cases import ERAS, Era, Stage
 from benchmarks.document import TOKEN
 from benchmarks.issuer import issuer_and_token
 from benchmarks.rig import BIN, CACHE, HERE, Command, Rig, answers, free_port, listens, pinned, run
+from gateway.identity.keys import hash_key
 
 # A server, as a host's configuration file has it.
 Entry = dict[str, str | list[str]]
@@ -95,7 +95,7 @@ def add_crowd(settings: dict[str, Any], server: Entry) -> None:
 
 
 def holder(persona: str, key: str) -> dict[str, str]:
-    return {"persona": persona, "key_sha256": hashlib.sha256(key.encode()).hexdigest()}
+    return {"persona": persona, "key_sha256": hash_key(key)}
 
 
 @contextmanager
