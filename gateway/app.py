@@ -54,6 +54,7 @@ async def running(
 ) -> AsyncIterator[Gateway]:
     """`serving` tells `wicket status` how hosts reach this process."""
     setup = in_force.setup
+    in_force.hooks.construct()
     state = state or open_state(setup.config)
     with ExitStack() as stack:
         tracing = stack.enter_context(

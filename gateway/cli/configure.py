@@ -11,6 +11,7 @@ from gateway.cli.common import (
     json_option,
     load_setup,
     print_json,
+    run,
     say,
 )
 from gateway.config.problems import SetupError
@@ -44,13 +45,17 @@ def init(path: Path) -> None:
 def check(path: Path, against: Path | None, as_json: bool) -> None:
     """Check the configuration, the lock and the policy's tests, offline."""
     from gateway.cli.comparison import as_markdown, compare_with
+    from gateway.pipeline.hooking import try_hooks
     from gateway.pipeline.in_force import locked_policy
     from gateway.policy.explaining import failed_tests
     from gateway.policy.review import idle_patterns, unusable_tools
 
     try:
         setup = load_setup(path)
-        policy = locked_policy(setup).policy
+        in_force = locked_policy(setup)
+        policy = in_force.policy
+        if setup.config.hooks:
+            run(try_hooks(in_force.hooks))
         changes = compare_with(against, setup, policy) if against else []
     except SetupError as error:
         if as_json:

@@ -6,7 +6,8 @@ import inspect
 import logging
 import pkgutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gateway.background import Background
@@ -23,9 +24,27 @@ _MAX_PENDING = 1000
 
 
 class Hooks:
+    """The hooks of one configuration. Making this imports their code, in any thread; `construct` runs it."""
+
+    hooks: list[Hook]
+
     def __init__(self, setup: Setup) -> None:
-        self.hooks = list(_load(setup))
+        if setup.config.hooks and str(setup.directory) not in sys.path:
+            sys.path.append(str(setup.directory))
+        self._setup = setup
+        self._factories = [_factory_of(setup, index) for index in range(len(setup.config.hooks))]
         self._tasks = Background()
+
+    def construct(self, earlier: "Hooks | None" = None) -> None:
+        """Call this on the event loop. A hook whose entry is unchanged is taken over from `earlier`, with its state."""
+        spare = list(zip(earlier._setup.config.hooks, earlier.hooks, strict=True)) if earlier else []
+        hooks = []
+        for index, entry in enumerate(self._setup.config.hooks):
+            same = next((place for place, (was, _) in enumerate(spare) if was == entry), None)
+            hooks.append(self._new_hook(index) if same is None else spare.pop(same)[1])
+        self.hooks = hooks
+        if earlier:
+            self._tasks = earlier._tasks
 
     async def before(self, call: ToolCall) -> Decision | None:
         """A denial, if a hook gave one or failed."""
@@ -53,6 +72,18 @@ class Hooks:
         await self._tasks.wait(timeout=1)
         await self._tasks.stop()
 
+    def _new_hook(self, index: int) -> Hook:
+        with _loading(self._setup, index):
+            hook = self._factories[index](**self._setup.config.hooks[index].options)
+            if not isinstance(hook, Hook):
+                raise TypeError("it is not a gateway.hooks.Hook")
+            return hook
+
+
+async def try_hooks(hooks: Hooks) -> None:
+    """Constructs them as a gateway would, for a command that only wants to know whether that works."""
+    hooks.construct()
+
 
 async def _run(hook: Hook, event: str, *details: Any) -> Any:
     async with asyncio.timeout(_SECONDS):
@@ -67,17 +98,19 @@ async def _run_quietly(hook: Hook, event: str, *details: Any) -> None:
         log.error("The hook %s failed in %s: %r", type(hook).__name__, event, error)
 
 
-def _load(setup: Setup) -> Iterator[Hook]:
-    if setup.config.hooks and str(setup.directory) not in sys.path:
-        sys.path.append(str(setup.directory))
-    for index, entry in enumerate(setup.config.hooks):
-        try:
-            registered = importlib.metadata.entry_points(group=_GROUP, name=entry.use)
-            hook = (registered[entry.use].load() if registered else pkgutil.resolve_name(entry.use))(**entry.options)
-            if not isinstance(hook, Hook):
-                raise TypeError("it is not a gateway.hooks.Hook")
-        except Exception as error:
-            fix = f"Name a subclass of Hook as `module:Class`, or an entry point in {_GROUP}."
-            problem = Problem(("hooks", index), f"cannot load {entry.use}: {type(error).__name__}: {error}. {fix}")
-            raise SetupError(setup.secrets.mask(setup.describe(problem))) from None
-        yield hook
+def _factory_of(setup: Setup, index: int) -> Callable[..., object]:
+    use = setup.config.hooks[index].use
+    with _loading(setup, index):
+        registered = importlib.metadata.entry_points(group=_GROUP, name=use)
+        factory: Callable[..., object] = registered[use].load() if registered else pkgutil.resolve_name(use)
+        return factory
+
+
+@contextmanager
+def _loading(setup: Setup, index: int) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        fix = f"Name a subclass of Hook as `module:Class`, or an entry point in {_GROUP}."
+        cause = f"cannot load {setup.config.hooks[index].use}: {type(error).__name__}: {error}. {fix}"
+        raise SetupError(setup.secrets.mask(setup.describe(Problem(("hooks", index), cause)))) from None

@@ -38,14 +38,13 @@ class PolicyInForce:
         return view
 
     def become(self, fresh: "PolicyInForce") -> None:
-        """In one step, so that no request sees a mixture."""
+        """In one step, so that no request sees a mixture. A `SetupError` from a new hook leaves all as it was."""
+        fresh.hooks.construct(self.hooks)
         for server, offer in self.offers.items():
             settings = fresh.setup.config.servers.get(server)
             is_followed = settings and settings.on_drift == "accept" and offer is not self.lock.servers[server]
             if is_followed and fresh.lock.servers.get(server) == self.lock.servers[server]:
                 fresh.adopt(server, offer)
-        if fresh.setup.config.hooks == self.setup.config.hooks:
-            fresh.hooks = self.hooks
         fresh.directory.tokens.inherit(self.directory.tokens)
         vars(self).update(vars(fresh))
 

@@ -50,6 +50,12 @@ class Reloader:
         try:
             fresh, fixed = await asyncio.to_thread(_read_again, old)
             await self._forget_earlier_holders(fresh.setup.config)
+            if self._fingerprint() != seen:
+                return
+            mask_in_logs(fresh.setup.secrets)
+            upstreams = {name: self._new_upstream(name, fresh) for name in fresh.policy.catalog.offers}
+            # This constructs new hooks, which can fail.
+            pipeline.reconfigure(fresh, upstreams)
         except Exception as error:
             cause = old.secrets.mask(str(error) if isinstance(error, SetupError) else f"{old.path}: {error!r}")
             pipeline.config_error = cause[:4000]
@@ -57,11 +63,6 @@ class Reloader:
             for line in cause.splitlines()[:20]:
                 log.error("Not reloaded; the earlier policy still serves. %s", line)
             return
-        if self._fingerprint() != seen:
-            return
-        mask_in_logs(fresh.setup.secrets)
-        upstreams = {name: self._new_upstream(name, fresh) for name in fresh.policy.catalog.offers}
-        pipeline.reconfigure(fresh, upstreams)
         self._note_departures(old.config, fresh.setup.config)
         pipeline.config_error = f"Restart the gateway to apply the change to {', '.join(fixed)}." if fixed else None
         journal.event("reload", outcome="ok", config=fresh.setup.digest)
