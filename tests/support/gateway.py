@@ -36,6 +36,7 @@ class Gateway:
     def __init__(self, folder):
         self.folder, self.path, self.state = folder, folder / "wicket.yaml", folder / ".wicket"
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(("WICKET_", "OTEL_"))}
+        self.command = [BIN / "wicket"]
         self.cleanup = ExitStack()
         self.process = self.url = self.config = None
 
@@ -73,7 +74,7 @@ class Gateway:
         return self.configure(servers, **settings).lock().start()
 
     def run(self, *args, status=0, input=""):
-        command = [BIN / "wicket", *map(str, args)]
+        command = [*self.command, *map(str, args)]
         done = subprocess.run(
             command, cwd=self.folder, env=self.env, input=input, capture_output=True, encoding="utf-8", timeout=150
         )
@@ -90,7 +91,7 @@ class Gateway:
 
     def start(self, wrapper=()):
         with (self.folder / "serve.log").open("w") as log:
-            command = [*wrapper, BIN / "wicket", "serve"]
+            command = [*wrapper, *self.command, "serve"]
             self.process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
         started = eventually(lambda: re.search(r"Serving .* at (\S+)/mcp", self.log) or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
