@@ -1,0 +1,1 @@
+"""State that released versions wrote, which every later version must open whole."""
