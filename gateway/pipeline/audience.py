@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterator, KeysView
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
 from gateway.pipeline.in_force import PolicyInForce
-from gateway.pipeline.seals import Seals
-from gateway.pipeline.task_ids import expose_task_id
+from gateway.pipeline.task_ids import TaskIds
 from gateway.pipeline.way_back import wants_log
 from gateway.policy.view import View
 from gateway.ports import Host
@@ -18,6 +17,7 @@ from gateway.upstreams.pool import key_for
 from gateway.upstreams.slot import Slot
 
 UPDATED = "notifications/resources/updated"
+TASK_STATUS = "notifications/tasks/status"
 
 
 @dataclass(eq=False, slots=True)
@@ -29,14 +29,15 @@ class Listener:
     lists: Collection[str] = LISTS
     # By the URI or task id as the host spelled it.
     subscriptions: dict[str, tuple[Slot, Topic]] = field(default_factory=dict)
-    show_task: Callable[[str, Object], Object] | None = None
+    # Given the host's id for a task, its state, and whether sanitising changed that. None withholds the update.
+    show_task: Callable[[str, Object, bool], Object | None] | None = None
 
 
 class Audience:
-    def __init__(self, in_force: PolicyInForce, seals: Seals, is_blocked: Callable[[str], bool]) -> None:
+    def __init__(self, in_force: PolicyInForce, task_ids: TaskIds, is_blocked: Callable[[str], bool]) -> None:
         self._is_blocked = is_blocked
         self._in_force = in_force
-        self._seals = seals
+        self._task_ids = task_ids
         self._by_caller: dict[str, set[Listener]] = {}
         self._by_topic: dict[tuple[Slot, Topic], set[tuple[Listener, str]]] = {}
 
@@ -93,15 +94,19 @@ class Audience:
                     listener.notify(f"notifications/{name}/list_changed", {})
 
     def announce(self, slot: Slot, method: str, params: Object) -> None:
-        self._in_force.sanitiser.clean(params)
+        is_changed = self._in_force.sanitiser.clean(params) > 0
         if method == UPDATED:
             self._resource_updated(slot, params)
         elif method == "notifications/resources/list_changed":
             self.list_changed("resources", slot.key.server, slot.key.caller)
         elif method == "notifications/tasks":
-            for listener, _ in self._by_topic.get((slot, ("taskIds", text_of(params.get("taskId")) or "")), ()):
-                if listener.show_task and not self._is_blocked(listener.host.caller.name):
-                    listener.notify(method, listener.show_task(slot.key.server, dict(params)))
+            for listener, spelled in self._by_topic.get((slot, ("taskIds", text_of(params.get("taskId")) or "")), ()):
+                if listener.show_task and (shown := listener.show_task(spelled, dict(params), is_changed)):
+                    listener.notify(method, shown)
+        elif method == TASK_STATUS:
+            if first := next(self.sessions_on(slot), None):
+                tell = partial(self._tell_task_status, slot, params)
+                self._task_ids.when_known(first.host, slot.key.server, text_of(params.get("taskId")) or "", tell)
         else:
             self._tell_sessions(slot, method, params)
 
@@ -141,12 +146,17 @@ class Audience:
     def _tell_sessions(self, slot: Slot, method: str, params: Object) -> None:
         for listener in self.sessions_on(slot):
             host = listener.host
-            if method == "notifications/tasks/status" and host.revision == LATEST_SESSION:
-                listener.notify(method, expose_task_id(self._seals, host, slot.key.server, dict(params)))
-            elif (method == "notifications/message" and wants_log(host, params)) or (
+            is_wanted = (method == "notifications/message" and wants_log(host, params)) or (
                 method == "notifications/elicitation/complete" and host.capabilities.urls
-            ):
-                listener.notify(method, params)
+            )
+            if is_wanted and self._task_ids.expose_related(host, slot.key.server, shown := dict(params)):
+                listener.notify(method, shown)
+
+    def _tell_task_status(self, slot: Slot, params: Object) -> None:
+        for listener in self.sessions_on(slot):
+            host = listener.host
+            if host.revision == LATEST_SESSION and (shown := self._task_ids.expose(host, slot.key.server, params)):
+                listener.notify(TASK_STATUS, shown)
 
 
 def _itself_and_parents(uri: str) -> set[str]:

@@ -13,16 +13,15 @@ from gateway.pipeline.parking import Parking
 from gateway.pipeline.refusal import LoginRefusal
 from gateway.pipeline.relay import Relay
 from gateway.pipeline.rounds import Rounds
-from gateway.pipeline.seals import Seals
-from gateway.pipeline.started_tasks import StartedTask, StartedTasks
-from gateway.pipeline.task_ids import expose_related_task, expose_task_id
+from gateway.pipeline.seals import TaskOrigin
+from gateway.pipeline.task_ids import TaskIds
 from gateway.pipeline.way_back import WayBack
 from gateway.protocol.content import text_block
-from gateway.protocol.rawjson import Object, elements, members, value_of
+from gateway.protocol.rawjson import Object, elements, members, text_of, value_of
 from gateway.upstreams.pool import Pool, key_for
 
 # How long a task keeps its server's process from being stopped as idle, if it names no shorter time.
-_MAX_TASK_HOLD = 3600
+_MAX_TASK_HOLD_MS = 3_600_000
 _STATE_LOST = (
     "\n[Note from the gateway: a replica stopped before this call, so {} was started afresh. Whatever earlier calls "
     "left in its memory is gone, and none of them was repeated.]"
@@ -30,12 +29,11 @@ _STATE_LOST = (
 
 
 class Forwarder:
-    def __init__(self, pool: Pool, journal: Journal, seals: Seals, rounds: Rounds, known: KnownUris) -> None:
+    def __init__(self, pool: Pool, journal: Journal, task_ids: TaskIds, rounds: Rounds, known: KnownUris) -> None:
         self.parking = Parking(journal)
-        self.started_tasks = StartedTasks()
         self._pool = pool
         self._journal = journal
-        self._seals = seals
+        self._task_ids = task_ids
         self._rounds = rounds
         self._known = known
 
@@ -95,7 +93,7 @@ class Forwarder:
         for uri in expose_result(context.view.tag_of(server), result):
             self._known.linked(context.host.caller.name, server, uri)
         if "_meta" in result:
-            expose_related_task(self._seals, context.host, server, result)
+            self._task_ids.expose_related(context.host, server, result)
         return result
 
     def _tell_of_loss(self, caller: str, server: str, result: Object) -> None:
@@ -106,7 +104,7 @@ class Forwarder:
             result["content"] = [*elements(result["content"]), text_block(_STATE_LOST.format(server))]
 
     def _attach(self, context: Context, relay: Relay) -> WayBack:
-        relay.call = way_back = WayBack(context, relay, self._seals)
+        relay.call = way_back = WayBack(context, relay, self._task_ids)
         relay.record = context.record
         return way_back
 
@@ -117,12 +115,13 @@ class Forwarder:
             task = result["task"] = members(result["task"])
         else:
             return
-        upstream_id = value_of(task.get("taskId"))
-        expose_task_id(self._seals, context.host, relay.upstream.name, task)
-        lifetime = value_of(task.get("ttlMs", task.get("ttl")))
-        seconds = min(lifetime / 1000, _MAX_TASK_HOLD) if isinstance(lifetime, int | float) else _MAX_TASK_HOLD
-        if slot := self._pool.slots.get(key_for(relay.upstream, context.host)):
-            slot.held_until = max(slot.held_until, time.monotonic() + seconds)
-            self.started_tasks.add(
-                str(task.get("taskId")), StartedTask(context.record.fields, context.entry, slot, upstream_id)
-            )
+        slot = self._pool.slots.get(key_for(relay.upstream, context.host))
+        if (upstream_id := text_of(task.get("taskId"))) is not None:
+            # Only a tool makes tasks. Any other has no tool to be judged by, and so cannot be followed.
+            tool = relay.entry.name if relay.entry and relay.entry.kind == "tools" else ""
+            origin = TaskOrigin(relay.upstream.name, tool, upstream_id)
+            task["taskId"] = self._task_ids.remember(context.host, origin, slot)
+        if slot:
+            lifetime = value_of(task.get("ttlMs", task.get("ttl")))
+            hold = min(max(lifetime, 0), _MAX_TASK_HOLD_MS) if isinstance(lifetime, int | float) else _MAX_TASK_HOLD_MS
+            slot.held_until = max(slot.held_until, time.monotonic() + hold / 1000)

@@ -9,11 +9,15 @@ from gateway.sanitising.size_cap import cap
 
 def finish_result(context: Context, result: Object) -> None:
     is_changed, entry = context.clean(result) > 0, context.entry
-    if entry is None or entry.kind != "tools":
-        return
-    if context.request.method == "tasks/get" and "result" in result:
-        result["result"] = members(result["result"])
-        result = result["result"]
+    if entry and entry.kind == "tools":
+        fit_to_tool(context, entry, result, is_changed)
+
+
+def fit_to_tool(context: Context, entry: Entry, result: Object, is_changed: bool) -> None:
+    """Holds a clean result, or the one inside a task's state, to its tool's size cap and output schema."""
+    if "result" in result and "taskId" in result and (inner := members(result["result"])):
+        fit_to_tool(context, entry, inner, is_changed)
+        result["result"] = inner
     if entry.max_result and ("content" in result or "structuredContent" in result) and cap(result, entry.max_result):
         is_changed = context.record.ending.cut = True
     if is_changed and "structuredContent" in result and value_of(result.get("isError")) is not True:

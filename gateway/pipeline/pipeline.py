@@ -30,6 +30,7 @@ from gateway.pipeline.resources import Resources
 from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.seals import Seals
 from gateway.pipeline.subscriptions import Subscriptions
+from gateway.pipeline.task_ids import TaskIds
 from gateway.pipeline.watch import Watch
 from gateway.ports import Channel, Host
 from gateway.protocol.errors import RpcError, method_not_found, tool_error
@@ -74,18 +75,19 @@ class Pipeline:
         self.seals, rounds = seals, Rounds(seals, process_of(journal.chain))
         self.events = events = Events(in_force, journal)
         self.decisions = decisions = DecisionsWatch(state, self._blocks_changed)
-        self.audience = audience = Audience(in_force, seals, lambda caller: ("caller", caller) in decisions.blocked)
+        self._task_ids = task_ids = TaskIds(seals, in_force, lambda: decisions.blocked)
+        self.audience = audience = Audience(in_force, task_ids, lambda caller: ("caller", caller) in decisions.blocked)
         self.watch = Watch(in_force, audience, events)
         self.pool = pool = Pool(upstreams, self.limits, self.watch)
         self.watch.slots = pool.slots
         pool.public_url = lambda: self.public_url
-        self._forwarder = forwarder = Forwarder(pool, journal, seals, rounds, known)
+        self._forwarder = forwarder = Forwarder(pool, journal, task_ids, rounds, known)
         self._guards = guards = Guards(in_force, forwarder, rounds, decisions, Approving(decisions, events))
         self.throttles = guards.throttles
         self._lists = ResourceLists(pool, known, partial(audience.list_changed, "resources"))
         resources, following = (
             Resources(forwarder, guards, self._lists, known),
-            tasks.Tasks(pool, forwarder, guards, seals),
+            tasks.Tasks(pool, forwarder, guards, task_ids),
         )
         self.subscriptions = subscriptions = Subscriptions(pool, audience, resources, following, journal)
         self._handlers: dict[str, Handler] = {
@@ -247,9 +249,9 @@ class Pipeline:
             raise Refusal("unavailable", "The gateway cannot read its list of blocks. Tell its operator.")
 
     def _blocks_changed(self, added: Blocked) -> None:
+        self._task_ids.cancel_blocked(added)
         # Exposed names first, as those are the ones that callers know.
         for kind, name in sorted(added, key=lambda block: "/" in block[1]):
-            self._forwarder.started_tasks.cancel(partial(_concerns, kind, name))
             self.interrupt(partial(_concerns, kind, name), blocked_text(kind, name), "blocked")
         self.pool.block(self.decisions.blocked)
 

@@ -44,6 +44,14 @@ class RoundState(msgspec.Struct, array_like=True):
     consent: Consent | None = None
 
 
+class TaskOrigin(msgspec.Struct, array_like=True, frozen=True):
+    """What a task's id says. The tool and the id are as the server spells them."""
+
+    server: str
+    tool: str
+    upstream_id: str
+
+
 class Seals:
     def __init__(self, state: StateDirectory) -> None:
         self._key = state.key(_KEY_FILE)
@@ -66,17 +74,17 @@ class Seals:
         except (InvalidRequestState, msgspec.DecodeError):
             return None
 
-    def task_id(self, caller: str, server: str, upstream_id: str) -> str:
+    def task_id(self, caller: str, task: TaskOrigin) -> str:
         """The same each time, and good after a restart, as the task itself may be."""
-        payload = base64.urlsafe_b64encode(upstream_id.encode()).decode().rstrip("=")
-        return f"{server}.{payload}.{self._signature(caller, server, payload)}"
+        payload = base64.urlsafe_b64encode(msgspec.json.encode(task)).decode().rstrip("=")
+        return f"{payload}.{self._signature(caller, payload)}"
 
-    def task_of(self, caller: str, task_id: str) -> tuple[str, str] | None:
-        """The server and its own id, if the task is this caller's."""
-        parts = task_id.split(".")
-        if len(parts) != 3 or not hmac.compare_digest(parts[2].encode(), self._signature(caller, *parts[:2]).encode()):
+    def task_of(self, caller: str, task_id: str) -> TaskOrigin | None:
+        """None unless the task is this caller's."""
+        payload, _, signature = task_id.partition(".")
+        if not hmac.compare_digest(signature.encode(), self._signature(caller, payload).encode()):
             return None
-        return parts[0], base64.urlsafe_b64decode(parts[1] + "==").decode()
+        return msgspec.json.decode(base64.urlsafe_b64decode(payload + "=="), type=TaskOrigin)
 
     def _signature(self, *parts: str) -> str:
         return hmac.digest(self._key, msgspec.json.encode(["task", *parts]), "sha256")[:16].hex()

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from gateway.audit.journal import Journal
 from gateway.pipeline.audience import Audience, Listener
@@ -62,7 +63,7 @@ class Subscriptions:
         listener = Listener(
             context.host, lambda *event: early.append(event) if len(early) < MAX_SUBSCRIPTIONS else None, lists
         )
-        listener.show_task = lambda server, task: self._tasks.expose(context, server, task)
+        listener.show_task = partial(self._tasks.update_on, context)
         self._audience.join(listener)
         try:
             honoured: Object = {f"{name}ListChanged": True for name in lists}
@@ -104,8 +105,8 @@ class Subscriptions:
         fields, outcome = context.record.fields, "refused"
         with suppress(RpcError):
             if field_name == "taskIds":
-                server, task_id = self._tasks.resolve(context, spelled)
-                await self._add(context, listener, spelled, server, ("taskIds", task_id))
+                task, _ = self._tasks.resolve(context, spelled)
+                await self._add(context, listener, spelled, task.server, ("taskIds", task.upstream_id))
             else:
                 server, uri = await self._resources.resolve(context, spelled)
                 await self._add(context, listener, spelled, server, ("resourceSubscriptions", uri))

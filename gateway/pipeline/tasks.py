@@ -3,12 +3,14 @@
 import asyncio
 from contextlib import suppress
 
+from gateway.catalog.entries import Entry
 from gateway.pipeline.context import Context
 from gateway.pipeline.forwarding import Forwarder
 from gateway.pipeline.guards import Guards
 from gateway.pipeline.named import refuse_cursor
-from gateway.pipeline.seals import Seals
-from gateway.pipeline.task_ids import expose_task_id
+from gateway.pipeline.outgoing import fit_to_tool
+from gateway.pipeline.seals import TaskOrigin
+from gateway.pipeline.task_ids import TaskIds
 from gateway.policy.decision import NOT_FOUND
 from gateway.protocol.capabilities import LIST_ROOTS, Capabilities
 from gateway.protocol.errors import INVALID_PARAMS, MISSING_CAPABILITY, RpcError, method_not_found
@@ -16,7 +18,7 @@ from gateway.protocol.rawjson import Object, dig, members
 from gateway.protocol.revisions import LATEST_SESSION, STATELESS, TASKS_EXTENSION
 from gateway.upstreams.failures import UpstreamFailure
 from gateway.upstreams.listing import all_pages
-from gateway.upstreams.pool import Pool
+from gateway.upstreams.pool import Pool, key_for
 from gateway.upstreams.slot import Slot
 
 METHODS = {
@@ -26,11 +28,11 @@ METHODS = {
 
 
 class Tasks:
-    def __init__(self, pool: Pool, forwarder: Forwarder, guards: Guards, seals: Seals) -> None:
+    def __init__(self, pool: Pool, forwarder: Forwarder, guards: Guards, task_ids: TaskIds) -> None:
         self._guards = guards
         self._pool = pool
         self._forwarder = forwarder
-        self._seals = seals
+        self._task_ids = task_ids
 
     async def serve(self, context: Context) -> Object:
         method = context.request.method
@@ -39,29 +41,45 @@ class Tasks:
         if method == "tasks/list":
             return await self._list(context)
         require_tasks(context)
-        server, upstream_id = self.resolve(context, context.required("taskId", str))
-        context.entry = self._forwarder.started_tasks.entry_of(context.request.params["taskId"])
-        self._guards.refuse_if_blocked(context, server, context.entry)
-        params = context.outbound(taskId=upstream_id)
+        task_id = context.required("taskId", str)
+        task, context.entry = self.resolve(context, task_id)
+        params = context.outbound(taskId=task.upstream_id)
         if method == "tasks/update":
-            params["inputResponses"] = self._permitted(server, members(params.get("inputResponses")))
-        result = await self._forwarder.exchange(context, server, params)
+            params["inputResponses"] = self._permitted(task.server, members(params.get("inputResponses")))
+        # The answer can take as long as the task, so the task is judged again when it comes.
+        try:
+            result = await self._forwarder.exchange(context, task.server, params)
+        except RpcError:
+            self.resolve(context, task_id)
+            raise
+        self.resolve(context, task_id)
         if method == "tasks/result":
-            return self._forwarder.expose(context, server, result)
-        return self.expose(context, server, result)
+            return self._forwarder.expose(context, task.server, result)
+        return self._expose(context, task.server, task_id, result)
 
-    def resolve(self, context: Context, task_id: str) -> tuple[str, str]:
-        """The server and its own id. Another caller's task is one that does not exist."""
-        found = self._seals.task_of(context.host.caller.name, task_id)
-        if found is None or found[0] not in context.view.servers:
-            context.record.about(task_id)
-            context.record.decided(NOT_FOUND)
+    def resolve(self, context: Context, task_id: str) -> tuple[TaskOrigin, Entry]:
+        """A task that is another caller's, or whose tool this caller may not use, is one that does not exist."""
+        host, record = context.host, context.record
+        task = self._task_ids.origin_of(host, task_id)
+        entry, decision = self._task_ids.decide(host, task) if task else (None, NOT_FOUND)
+        record.about(task_id, *((task.server, task.upstream_id) if task and entry else ()))
+        record.decided(decision)
+        if task is None or entry is None or decision.effect == "deny":
             raise RpcError(INVALID_PARAMS, "Unknown task")
-        context.record.about(task_id, *found)
-        context.record.decided(context.policy.decide_server(context.host.caller.persona, found[0]))
-        return found
+        self._guards.refuse_if_blocked(context, task.server, entry)
+        self._task_ids.remember(host, task, self._pool.slots.get(key_for(self._pool.upstreams[task.server], host)))
+        return task, entry
 
-    def expose(self, context: Context, server: str, task: Object) -> Object:
+    def update_on(self, context: Context, task_id: str, state: Object, is_changed: bool) -> Object | None:
+        """What a host that listens for a task is told of it, if anything."""
+        task = self._task_ids.origin_of(context.host, task_id)
+        if task is None or (entry := self._task_ids.tool_if_shown(context.host, task)) is None:
+            return None
+        state = self._expose(context, task.server, task_id, state)
+        fit_to_tool(context, entry, state, is_changed)
+        return state
+
+    def _expose(self, context: Context, server: str, task_id: str, task: Object) -> Object:
         """A task's state, with its questions and result treated as those of any call."""
         if "inputRequests" in task:
             way_back = self._forwarder.way_back_for(context, server)
@@ -76,7 +94,9 @@ class Tasks:
             task["inputRequests"] = questions
         if result := members(task.get("result")):
             task["result"] = self._forwarder.expose(context, server, result)
-        return expose_task_id(self._seals, context.host, server, task)
+        if "taskId" in task or "result" in task:
+            task["taskId"] = task_id
+        return task
 
     def _answer_later(self, context: Context, server: str, task: Object, answers: Object) -> None:
         slot = self._pool.slot_for(self._pool.upstreams[server], context.host)
@@ -107,7 +127,8 @@ class Tasks:
             with suppress(RpcError, UpstreamFailure, TimeoutError):
                 async with asyncio.timeout(limits.listing):
                     tasks, _ = await all_pages(connection.ask, "tasks/list", "tasks", limits.reply_size)
-                return [expose_task_id(self._seals, context.host, slot.key.server, members(task)) for task in tasks]
+                shown = (self._task_ids.expose(context.host, slot.key.server, members(task)) for task in tasks)
+                return list(filter(None, shown))
         return []
 
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from gateway.pipeline.context import Context
 from gateway.pipeline.refusal import Refusal
 from gateway.pipeline.relay import Relay
-from gateway.pipeline.seals import Seals
-from gateway.pipeline.task_ids import expose_related_task
+from gateway.pipeline.task_ids import TaskIds
 from gateway.ports import Host
 from gateway.protocol.capabilities import ELICIT, LIST_ROOTS, SAMPLE
 from gateway.protocol.eras import question_for
@@ -32,18 +31,18 @@ class WayBack:
     """The `Call` that a connection sees. For a parked call, `context` is the round in progress, if one is."""
 
     __slots__ = (
-        "_asking", "_keys", "_last_progress", "_progress_base", "_seals", "_tag", "asked", "context", "host",
+        "_asking", "_keys", "_last_progress", "_progress_base", "_tag", "_task_ids", "asked", "context", "host",
         "open_questions", "relay",
     )  # fmt: skip
 
-    def __init__(self, context: Context, relay: Relay, seals: Seals) -> None:
+    def __init__(self, context: Context, relay: Relay, task_ids: TaskIds) -> None:
         self.context: Context | None = context
         self.host: Host = context.host
         self.relay = relay
         # For a host that cannot be asked: the questions that wait for its next round, and a signal for the first.
         self.open_questions: dict[str, OpenQuestion] | None = None
         self.asked: asyncio.Future[None] | None = None
-        self._seals = seals
+        self._task_ids = task_ids
         self._tag = context.view.tag_of(relay.upstream.name)
         self._keys = itertools.count(1)
         self._asking = 0
@@ -68,7 +67,9 @@ class WayBack:
             if (token := context.request.meta.get("progressToken")) is not None:
                 context.clean(params)
                 context.channel.notify(method, {**self._rising(params), "progressToken": token})
-        elif wants_log(context.host, params):
+        elif wants_log(context.host, params) and self._task_ids.expose_related(
+            context.host, self.relay.upstream.name, params
+        ):
             context.clean(params)
             context.channel.notify(method, params)
 
@@ -108,7 +109,8 @@ class WayBack:
             problem = f"The server {server} needs {SETTING_FOR[method]}, which this host has not declared"
             raise RpcError(MISSING_CAPABILITY, problem, {"requiredCapabilities": missing})
         params = question_for(self.host.revision, method, params)
-        expose_related_task(self._seals, self.host, server, params)
+        if not self._task_ids.expose_related(self.host, server, params):
+            raise Refusal("refused_question", f"The server {server} asked about a task that this caller may not use.")
         if method == ELICIT and self._tag:
             # The host can only say that the gateway asks.
             params["message"] = f"[{server}] {text_of(params.get('message')) or ''}"

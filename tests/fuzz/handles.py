@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gateway.catalog.names import exposed_names
 from gateway.config.expressions import path_under
-from gateway.pipeline.seals import RoundState, Seals
+from gateway.pipeline.seals import RoundState, Seals, TaskOrigin
 from gateway.protocol.errors import RpcError
 from gateway.store.state import StateDirectory
 from tests.fuzz.target import target, texts
@@ -22,8 +22,8 @@ def seals(data):
         cut = sum(place.encode()) % len(token)
         return token[:cut] + forged + token[cut + len(forged) :]
 
-    task_id = keeper.task_id(caller, "p", inner)
-    assert keeper.task_of(caller, task_id) == ("p", inner)
+    task_id = keeper.task_id(caller, task := TaskOrigin("p", place, inner))
+    assert keeper.task_of(caller, task_id) == task
     assert other == caller or keeper.task_of(other, task_id) is None
     for attempt in {forged, spliced(task_id)} - {task_id}:
         assert keeper.task_of(caller, attempt) is None
