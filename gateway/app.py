@@ -68,7 +68,13 @@ async def running(
             locked = source.lock.servers[name]
             holder = _holder_of(name, source.setup.config, replica)
             return Upstream(
-                name, source.setup, state, stateless=locked.protocol == STATELESS, tree=locked.tree, holder=holder
+                name,
+                source.setup,
+                state,
+                stateless=locked.protocol == STATELESS,
+                tree=locked.tree,
+                holder=holder,
+                record_event=journal.event,
             )
 
         upstreams = {name: new_upstream(name, in_force) for name in in_force.policy.catalog.offers}

@@ -13,6 +13,8 @@ from gateway.protocol.rawjson import encode
 
 # Structure rather than text: a password of "postgres" must not rename the tool `postgres_query`.
 _STRUCTURAL = ("name", "type", "$ref", "protocol")
+# Under `servers` in the state directory: a caller's working folder, or their copy of an installed tree.
+_OWN_FOLDER = r"[/\\](?P<server>[\w-]+)[/\\](callers[/\\])?[\w@%-]+\.(work\b|packages[/\\]\d+-(?P<tree>[0-9a-f]+))"
 
 
 class Portable:
@@ -24,16 +26,23 @@ class Portable:
         self._hidden = {path: mark for mark, path in self._paths.items() if len(Path(path).parts) > 2}
         longest_first = sorted(self._hidden, key=len, reverse=True)
         self._finder = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, longest_first)) or '(?!)'})(?![\w-])")
+        self._servers = str(setup.config.state_dir / "servers")
+        self._packages = setup.config.package_dir or setup.config.state_dir / "packages"
+        self._own_folder = re.compile(re.escape(self._servers) + _OWN_FOLDER)
 
     def for_lock(self, offer: Offer) -> Offer:
-        return _edit_offer(offer, (*self._hidden, *self._secrets.values), self._hide)
+        return _edit_offer(offer, (self._servers, *self._hidden, *self._secrets.values), self._hide)
 
     def for_hosts(self, offer: Offer) -> Offer:
         """Puts this machine's paths back. Secrets stay masked."""
         return _edit_offer(offer, tuple(self._paths), self._show)
 
     def _hide(self, text: str) -> str:
+        text = self._own_folder.sub(self._for_any_caller, text)
         return self._finder.sub(lambda match: self._hidden[match[1]], self._secrets.mask(text))
+
+    def _for_any_caller(self, folder: re.Match[str]) -> str:
+        return str(self._packages / folder["server"] / folder["tree"]) if folder["tree"] else "."
 
     def _show(self, text: str) -> str:
         for mark, path in self._paths.items():

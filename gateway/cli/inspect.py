@@ -91,7 +91,8 @@ def status(path: Path, as_json: bool) -> None:
             ("SERVER", *map(str.upper, columns[1:])), ([server[c] for c in columns] for server in gateway["servers"])
         )
         for server in gateway["servers"]:
-            for note in filter(None, (server["cause"], *(f"drift: {change}" for change in server["drift"]))):
+            drift = (f"drift: {change}" for change in server["drift"])
+            for note in filter(None, (server["cause"], *drift, *server.get("changed_packages", ()))):
                 click.echo(printable(f"{server['name']}: {note}"))
     sys.exit(0 if gateways else 1)
 

@@ -52,7 +52,8 @@ class Server(Throttle, Filter):
     env: dict[str, str] = {}
     """Added to a minimal environment; the gateway's own is not inherited."""
     cwd: LocalPath | None = None
-    """Where the program runs. Default: the configuration's folder."""
+    """Where the program runs. Default: a folder of its own if it is a package that names no relative path; else
+    the configuration's."""
     url: HttpUrl | None = None
     """A remote server's endpoint."""
     headers: dict[str, str] = {}

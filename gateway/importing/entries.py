@@ -14,6 +14,7 @@ from gateway.importing.expansion import literal, translated
 from gateway.importing.files import Entry
 from gateway.importing.launchers import without_launcher
 from gateway.importing.restrictions import RESTRICTING_KEYS, restrictions_of, tools_named_in
+from gateway.packages.working_folder import relative_path_in, runs_a_package
 
 _URL_KEYS = ("httpUrl", "serverUrl", "url")
 # Labels, and when the host need not ask its user. Nothing is lost without them.
@@ -30,7 +31,6 @@ _HOSTS_OWN = (
 )
 # Cursor takes one as `command`. It begins with a bare name or has an option, unlike a path with a space in it.
 _COMMAND_LINE = re.compile(r"\w[\w-]* [^\\]+|[^\\]+ --?\w[^\\]*")
-_RELATIVE_PATH = re.compile(r"\.\.?([\\/].*)?|[\w.-]+[\\/].*|[\w-]+\.[A-Za-z]\w{0,5}")
 
 Fields = dict[str, Any]
 
@@ -123,18 +123,18 @@ def _read_timeouts(candidate: Candidate, entry: Entry, fields: Fields) -> None:
 
 
 def _keep_folder(candidate: Candidate, entry: Entry, directory: Path) -> None:
-    """A package that names no relative path gets no `cwd`, so that its copies in several projects are one server."""
+    """A package that names no relative path gets no `cwd`: it has a folder of its own, whichever project named it."""
     settings, project = candidate.settings, entry.project
-    if "cwd" in settings or (project and project.resolve() == directory):
+    if "cwd" in settings:
         return
-    words = [settings.get("command", ""), *settings.get("args", ()), *settings.get("env", {}).values()]
-    values = [word.rpartition("=")[2] for word in words]
-    has_relative_path = any(map(_RELATIVE_PATH.fullmatch, values))
-    if project:
-        names_a_file = any(value and not os.path.isabs(value) and os.path.exists(project / value) for value in values)
-        if has_relative_path or names_a_file or "command" in settings:
-            settings["cwd"] = literal(str(project))
-    elif has_relative_path:
+    argv = [*filter(None, [settings.get("command")]), *settings.get("args", ())]
+    has_relative_path = relative_path_in(argv, settings.get("env", {}), project or directory) is not None
+    if not has_relative_path and ("command" not in settings or runs_a_package(argv, project or directory)):
+        if project:
+            candidate.notes.append("It starts in a folder of its own. If it works on the project's files, set `cwd`.")
+    elif project and project.resolve() != directory:
+        settings["cwd"] = literal(str(project))
+    elif has_relative_path and not project:
         candidate.notes.append(
             "It may name a relative path, and the host had no fixed folder for it. If so, set `cwd`."
         )

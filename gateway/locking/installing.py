@@ -7,6 +7,7 @@ from gateway.catalog.lock import covers, read_lock
 from gateway.config.loading import Setup
 from gateway.config.problems import Problem, SetupError
 from gateway.config.supply import Spec
+from gateway.packages.changes import ChangedTrees
 from gateway.packages.installation import Installation
 from gateway.packages.installers import PackageError
 from gateway.protocol.text import printable
@@ -21,7 +22,7 @@ async def install_servers(setup: Setup, names: Sequence[str]) -> None:
         settings, locked = setup.config.servers[name], lock.servers.get(name)
         try:
             if locked and locked.tree and covers(locked, settings):
-                await Installation(name, settings, locked.tree, state).program()
+                await Installation(name, settings, locked.tree, state, ChangedTrees(name)).program()
             elif spec := Spec.of(settings):
                 raise PackageError(f"{spec} is not locked. Run `{setup.command('lock')} {name}`")
         except PackageError as error:

@@ -1,6 +1,7 @@
 """Asking several servers for their offers at once."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from typing import Literal
 
@@ -15,6 +16,7 @@ from gateway.config.supply import Spec
 from gateway.locking.pins import unpinned
 from gateway.packages.installers import PackageError
 from gateway.packages.registries import resolve
+from gateway.packages.working_folder import is_packaged, tie_to_folder
 from gateway.protocol.offer import Offer, Tree
 from gateway.protocol.revisions import STATELESS
 from gateway.protocol.text import printable
@@ -22,6 +24,8 @@ from gateway.store.state import open_state
 from gateway.upstreams.failures import UpstreamFailure
 from gateway.upstreams.server import Upstream
 from gateway.upstreams.survey import survey
+
+log = logging.getLogger(__name__)
 
 # Which servers get a new tree of packages.
 Resolving = Literal["none", "changed", "all"]
@@ -55,6 +59,7 @@ async def survey_servers(
             async with turns:
                 if problems := await unpinned(name, setup.config.servers[name]):
                     return failed(*problems)
+                _point_out_working_folder(name, setup)
                 tree, stateless = await tree_for(name), locked is None or locked.protocol == STATELESS
                 upstream = Upstream(name, setup, state, stateless=stateless, tree=tree)
                 offer = await survey(upstream)
@@ -69,3 +74,16 @@ async def survey_servers(
         return replace(portable.for_lock(offer), tree=tree)
 
     return dict(zip(names, await asyncio.gather(*map(ask, names)), strict=True))
+
+
+def _point_out_working_folder(name: str, setup: Setup) -> None:
+    settings, directory = setup.config.servers[name], setup.directory
+    # A sandbox hides the gateway's files, and `cwd` is the operator's own choice.
+    is_default = not settings.sandbox and not settings.cwd and is_packaged(settings, directory)
+    if is_default and (tie := tie_to_folder(settings, directory)):
+        log.warning(
+            "%s starts beside the configuration because of %r, so its tools may reach the gateway's files. "
+            "Write full paths, or set `cwd`.",
+            name,
+            tie,
+        )

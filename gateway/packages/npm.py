@@ -7,6 +7,7 @@ from typing import Any
 
 from gateway.config.supply import Spec
 from gateway.packages.installers import PackageError, WrongHash, run_installer
+from gateway.packages.manifest import files_in
 from gateway.protocol.offer import Tree
 
 _MODULES = "node_modules/"
@@ -53,6 +54,15 @@ async def install(spec: Spec, tree: Tree, folder: Path, scripts: bool) -> None:
 
 def programs(spec: Spec, tree: Tree, folder: Path) -> tuple[Path, list[str]]:
     return folder / _MODULES / ".bin", list(tree.packages.get(spec.name, {}).get("bin", ()))
+
+
+def own_files(spec: Spec, folder: Path) -> set[str]:
+    package = f"{_MODULES}{spec.name}/"
+    return {name for name, _ in files_in(folder, package) if _MODULES not in name.removeprefix(package)}
+
+
+def receipts(folder: Path) -> list[Path]:
+    return list(folder.glob(f"{_MODULES}.package-lock.json"))
 
 
 def _write_manifest(spec: Spec, folder: Path) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from importlib.metadata import distributions
+from collections.abc import Iterable
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -48,13 +49,29 @@ async def install(spec: Spec, tree: Tree, folder: Path, scripts: bool) -> None:
 
 
 def programs(spec: Spec, tree: Tree, folder: Path) -> tuple[Path, list[str]]:
-    libraries = [str(path) for pattern in ("lib/*/site-packages", "Lib/site-packages") for path in folder.glob(pattern)]
     names = {
         point.name
-        for distribution in distributions(name=spec.name, path=libraries)
+        for distribution in _installed(spec, folder)
         for point in distribution.entry_points.select(group="console_scripts")
     }
     return folder / ("Scripts" if os.name == "nt" else "bin"), sorted(names) or [canonicalize_name(spec.name)]
+
+
+def own_files(spec: Spec, folder: Path) -> set[str]:
+    files = (str(file.locate()) for distribution in _installed(spec, folder) for file in distribution.files or ())
+    return {Path(os.path.relpath(file, folder)).as_posix() for file in files}
+
+
+def receipts(folder: Path) -> list[Path]:
+    return [record for library in _libraries(folder) for record in library.glob("*.dist-info/RECORD")]
+
+
+def _libraries(folder: Path) -> list[Path]:
+    return [path for pattern in ("lib/*/site-packages", "Lib/site-packages") for path in folder.glob(pattern)]
+
+
+def _installed(spec: Spec, folder: Path) -> Iterable[Distribution]:
+    return distributions(name=spec.name, path=list(map(str, _libraries(folder))))
 
 
 def _building(scripts: bool) -> list[str]:

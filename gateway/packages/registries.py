@@ -28,6 +28,12 @@ class Client(Protocol):
     def programs(self, spec: Spec, tree: Tree, folder: Path) -> tuple[Path, list[str]]:
         """Where an installed tree keeps programs, and the names of the package's own."""
 
+    def own_files(self, spec: Spec, folder: Path) -> set[str]:
+        """The paths in an installed tree that are the package's own, as against its dependencies'."""
+
+    def receipts(self, folder: Path) -> list[Path]:
+        """The files that the installer writes last."""
+
 
 CLIENTS: dict[Registry, Client] = {"npm": npm, "pypi": pypi}
 

@@ -34,6 +34,7 @@ def status_of(pipeline: Pipeline) -> dict[str, Any]:
                 "connections": connections[name],
                 "restarts": upstream.restarts,
                 "drift": pipeline.watch.drift.drift_of(name),
+                "changed_packages": list(map(in_force.setup.secrets.mask, upstream.changed_trees.notes())),
             }
             for name, upstream in pool.upstreams.items()
         ],
@@ -48,6 +49,7 @@ def servers_of(statuses: list[dict[str, Any]]) -> list[dict[str, Any]]:
             merged["state"] = min(merged["state"], seen["state"], key=("blocked", "down", "up", "idle").index)
             merged["cause"] = merged["cause"] or seen["cause"]
             merged["drift"] = sorted({*merged["drift"], *seen["drift"]})
+            merged["changed_packages"] = [*merged.get("changed_packages", ()), *seen.get("changed_packages", ())]
             for count in ("connections", "restarts"):
                 merged[count] += seen[count]
     return list(servers.values())

@@ -17,10 +17,14 @@ from anyio.abc import Process
 from gateway.config.servers import Server
 from gateway.config.supply import Sandbox
 from gateway.environment import minimal_environment
+from gateway.packages.working_folder import starts_in_own_folder
 from gateway.store.state import StateDirectory
 from gateway.upstreams.failures import Unavailable
 
 _EXIT_SECONDS = 1.0
+# What follows the name of a caller's folder, which never has a dot, in the names of the two beside it.
+_WORK = ".work"
+_PACKAGES = ".packages"
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Launch:
 
 
 class LastingFolders:
-    """Fills in `${server_dir}` and `${caller_dir}`, and makes the folders that are named."""
+    """The folders that a server keeps for one caller, or for all of them if `caller` is empty. Each is made on use."""
 
     def __init__(self, state: StateDirectory, server: str, caller: str) -> None:
         self.used: set[Path] = set()
@@ -41,8 +45,32 @@ class LastingFolders:
             "${server_dir}": ("servers", server, "shared"),
             "${caller_dir}": ("servers", server, "callers", _folder_name(caller)),
         }
+        self._own = self._places["${caller_dir}" if caller else "${server_dir}"]
+
+    @staticmethod
+    def all_for_packages(state: StateDirectory, server: str) -> list[Path]:
+        home = state.root / "servers" / server
+        return [*home.glob(f"*{_PACKAGES}"), *home.glob(f"callers/*{_PACKAGES}")]
+
+    def for_work(self) -> Path:
+        """Where a packaged server starts."""
+        self.used.add(folder := self._beside_own(_WORK))
+        return folder
+
+    def for_packages(self) -> Path:
+        """Where its copies of the installed tree are."""
+        return self._beside_own(_PACKAGES)
+
+    def _beside_own(self, suffix: str) -> Path:
+        """Not inside, where a server that lets callers write files would let them write its code and settings."""
+        *parents, name = self._own
+        # Libraries that search upwards for a `.env` stop at this one, short of the gateway's.
+        with suppress(OSError):
+            (self._state.folder(*parents[:2]) / ".env").touch()
+        return self._state.folder(*parents, name + suffix)
 
     def fill(self, text: str) -> str:
+        """Fills in `${server_dir}` and `${caller_dir}`."""
         for variable, parts in self._places.items():
             if variable in text:
                 self.used.add(folder := self._state.folder(*parts))
@@ -60,6 +88,10 @@ def plan_launch(settings: Server, installed: Path | None, directory: Path, folde
     if found is None:
         hint = "put its arguments in `args`" if " " in command else "install it, or give its full path"
         raise Unavailable("it could not be started", f"the command {command!r} was not found: {hint}")
+    if starts_in_own_folder(settings, directory):
+        cwd = folders.for_work()
+        # Git would search upwards too, and find the repository that holds the configuration.
+        env.setdefault("GIT_CEILING_DIRECTORIES", str(cwd.parent))
     return Launch([str(found), *map(folders.fill, settings.args)], env, cwd)
 
 

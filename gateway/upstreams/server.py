@@ -3,10 +3,14 @@
 import asyncio
 import logging
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 
 from gateway.background import Background
 from gateway.config.loading import Setup
+from gateway.config.problems import SetupError
+from gateway.packages.changes import ChangedTrees, marked_copies
+from gateway.packages.copies import own_copy
 from gateway.packages.installation import Installation
 from gateway.packages.installers import PackageError, WrongHash
 from gateway.protocol.offer import Tree
@@ -22,6 +26,7 @@ from gateway.upstreams.http_client import HttpClient
 from gateway.upstreams.http_sse import SseTransport
 from gateway.upstreams.link import Handler, Link
 from gateway.upstreams.mounts import no_sandbox
+from gateway.upstreams.packaged import PackagedTransport
 from gateway.upstreams.processes import LastingFolders, Launch, plan_launch
 from gateway.upstreams.route import Route
 from gateway.upstreams.sandbox import confine
@@ -49,8 +54,12 @@ class Upstream:
         stateless: bool,
         tree: Tree | None = None,
         holder: Holder | None = None,
+        record_event: Callable[..., None] | None = None,
     ) -> None:
-        """`stateless` is the era to try first. `tree` is what an `npm` or `pypi` server runs."""
+        """`stateless` is the era to try first. `tree` is what an `npm` or `pypi` server runs.
+
+        `record_event` writes to the journal, where there is one.
+        """
         self.name = name
         self.settings = settings = setup.config.servers[name]
         self.limits = setup.config.limits
@@ -66,7 +75,9 @@ class Upstream:
         self.fixed_roots = None if isinstance(settings.roots, str) else [_root(root, setup) for root in settings.roots]
         self._setup = setup
         self._tree = tree
-        self._installation = Installation(name, settings, tree, state) if tree and not holder else None
+        self._record_event = record_event
+        self.changed_trees = changed = ChangedTrees(name, self._record_change)
+        self._installation = Installation(name, settings, tree, state, changed) if tree and not holder else None
         self._installing: asyncio.Task[Unavailable | None] | None = None
         self._program: Path | None = None
         self._tasks = Background()
@@ -103,8 +114,8 @@ class Upstream:
         self._tasks.start(install())
 
     async def installed(self) -> None:
-        """To be awaited before `new_link`. An installation that failed is tried again."""
-        if self._installation and not self._installing and not (self._program and self._program.exists()):
+        """To be awaited before `new_link`. Each time, a tree that is missing or has changed is installed again."""
+        if self._installation and not self._installing:
             self._installing = self._tasks.start(self._install(self._installation))
         if installing := self._installing:
             # Not awaited directly: one caller giving up must not end it for the others.
@@ -122,7 +133,19 @@ class Upstream:
         return Link(self.name, transport, handler, self.limits.reply_size)
 
     def new_process(self, caller: str) -> Transport:
-        return StdioTransport(self.name, self._launch(caller), self.limits.reply_size, self.stderr)
+        folders = LastingFolders(self._state, self.name, caller)
+        installation, program = self._installation, self._program
+        if not (installation and program) or self.settings.sandbox or not installation.is_writable:
+            # There is no tree, or none that the server could write to.
+            return self._stdio(program, folders)
+        tree = installation.folder
+        # Data in the installed tree was every caller's, so only a process that is every caller's is given it.
+        inherited = None if caller else installation.set_aside()
+        return PackagedTransport(
+            lambda: own_copy(tree, folders.for_packages(), inherited),
+            lambda copy: self._stdio(copy / program.relative_to(tree), folders),
+            self.changed_trees,
+        )
 
     async def close(self) -> None:
         await self._tasks.stop()
@@ -136,6 +159,10 @@ class Upstream:
 
     async def _install(self, installation: Installation) -> Unavailable | None:
         try:
+            if self._program is None:
+                homes = await asyncio.to_thread(LastingFolders.all_for_packages, self._state, self.name)
+                for copy in await asyncio.to_thread(marked_copies, homes):
+                    await self.changed_trees.check(copy)
             self._program = await installation.program()
         except PackageError as error:
             summary = "a package does not match the lock" if isinstance(error, WrongHash) else "it is not installed"
@@ -146,9 +173,19 @@ class Upstream:
             self._installing = None
         return None
 
-    def _launch(self, caller: str) -> Launch:
-        folders = LastingFolders(self._state, self.name, caller)
-        launch = plan_launch(self.settings, self._program, self._setup.directory, folders)
+    def _record_change(self, tree: Path, files: list[str]) -> None:
+        if self._record_event:
+            named = list(map(self._setup.secrets.mask, files))
+            self._record_event("package_changed", server=self.name, folder=str(tree), files=named)
+
+    def _stdio(self, program: Path | None, folders: LastingFolders) -> Transport:
+        return StdioTransport(self.name, self._launch(program, folders), self.limits.reply_size, self.stderr)
+
+    def _launch(self, program: Path | None, folders: LastingFolders) -> Launch:
+        try:
+            launch = plan_launch(self.settings, program, self._setup.directory, folders)
+        except SetupError as error:
+            raise Unavailable("its folder could not be made", str(error)) from None
         if self.settings.sandbox is None:
             return launch
         # Made now, because what is not there cannot be hidden.
