@@ -2,8 +2,8 @@
 
 import pytest
 
-from gateway.config.expressions import path_under
 from gateway.config.loading import parse
+from gateway.config.paths import AmbiguousPath, path_under
 from gateway.config.problems import SetupError
 from tests.support.servers import tool
 
@@ -98,7 +98,53 @@ def test_rules_are_compiled_at_load(tmp_path, when, said):
         ("/a/..", "/a", False),
         ("C:\\A\\b", "c:/a", True),
         ("C:\\a\\..\\b", "C:\\a", False),
+        ("C:\\ÉTÉ\\b", "c:/été", True),
+        ("D:\\a\\b", "C:\\a", False),
+        ("/b/c", "C:\\a", False),
+        ("\\\\nas\\share\\A\\b", "\\\\nas\\share\\a", True),
+        ("\\\\nas\\other\\a", "\\\\nas\\share\\a", False),
+        ("/a/Cafe\u0301 100%25 'b'./c\\d:e", "/a", True),
+        ("/a/routes/$id.tsx", "/a", True),
+        ("/a/routes/$id.tsx", "/a/private", False),
+        ("/a/my notes/../b", "/a", True),
+        ("/a/prive", "/a/privé", False),
+        ("/a/Private2", "/a/private", False),
+        ("/a/notes~1", "/a/private", False),
+        ("/a/10:30", "/a/10:00", False),
+        ("/proc/cpuinfo", "/a", False),
+        ("/dev/shm/root/b", "/dev/shm", True),
     ],
 )
 def test_path_under(path, folder, expected):
     assert path_under(path, folder) is expected
+
+
+@pytest.mark.parametrize(
+    ("folder", "paths"),
+    [
+        ("/a/privé", ["/a/prive\u0301/b", "/a/PRIVÉ", "/a/pri\u200cvé", "/a/priv%C3%A9/b", "/a/pr\u0131vé"]),
+        ("/a/prive\u0301", ["/a/privé/b"]),
+        ("/a/secret", ["/a/secret ", '/a/secret"', "/a/secret./b", "/a\\secret\\b", "/a/secret::$INDEX_ALLOCATION/b"]),
+        ("/a/secret", ["/a/SECRET~1/b", "/$HOME/b", "/a/sec${X}/b", "/b/$X/../../secret", "/a%2Fsecret"]),
+        ("/a/secret", ["\\\\b/../secret", "C:/../secret", "C:\\a\\secret", "/System/Volumes/Data/a/secret"]),
+        ("/a/secret", ["/proc/self/root/a/secret", "/proc/1/cwd/secret", "/dev/fd/../root/a/secret"]),
+        ("/a/secret", ["/dev/shm/../fd/3/secret"]),
+        ("/etc", ["/private/etc/passwd"]),
+        ("/a", ["/a/.. ", "/a/%2e%2e/b", "/a/b\\..\\..\\c", "/a/.../../b", "/a/$EMPTY/../b"]),
+        ("C:\\a\\secret", ["\\\\?\\C:\\a\\secret", "//?/c:/a/secret", "\\\\.\\C:\\a\\secret", "\\\\pc\\C$\\a\\secret"]),
+        ("C:\\a\\secret", ["/a/secret", "/c/a/secret", "/mnt/c/a/secret", "C:\\a.\\secret ", "C:\\%HOMEPATH%\\secret"]),
+        ("C:\\a\\secret", ["\\\\?\\Volume{1}\\a\\secret", "\\\\?\\UNC\\pc\\c$\\a\\secret", "//./C:/a/secret"]),
+        ("\\\\nas\\share\\a", ["\\\\?\\UNC\\nas\\share\\a", "//nas/share/../a/b"]),
+        ("C:\\k", ["C:\\\u212a\\b"]),
+    ],
+)
+def test_a_path_that_servers_read_differently_is_neither_in_nor_out(folder, paths):
+    for path in paths:
+        with pytest.raises(AmbiguousPath):
+            pytest.fail(f"{path!r} gave {path_under(path, folder)}")
+
+
+@pytest.mark.parametrize("path", ["~/a", " /a", '"/a"', "file:///a", "\\a", "C:a", ""])
+def test_a_path_that_is_not_absolute_is_an_error(path):
+    with pytest.raises(ValueError, match="absolute"):
+        path_under(path, "/a")

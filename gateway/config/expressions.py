@@ -1,23 +1,21 @@
 """The CEL in which rules are written. The library is loaded only for a configuration that has rules."""
 
-import ntpath
-import posixpath
 import re
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
-Condition = Callable[[dict[str, Any]], bool]
+from gateway.config.paths import AMBIGUOUS, path_under
 
-_WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\")
+Condition = Callable[[dict[str, Any]], bool]
 
 
 class Undecidable(Exception):
     """The expression gave an error, or something other than true or false."""
 
 
-def path_under(path: str, folder: str) -> bool:
-    return f"{_normalised(path)}/".startswith(f"{_normalised(folder)}/")
+class Ambiguous(Undecidable):
+    """The expression is true or false according to how a server reads a path."""
 
 
 @lru_cache(maxsize=4096)
@@ -38,19 +36,12 @@ def compile_condition(source: str) -> Condition:
         except Exception as error:
             value = error
         if not isinstance(value, bool):
+            if str(value).endswith(AMBIGUOUS):
+                raise Ambiguous(AMBIGUOUS)
             raise Undecidable(re.sub(r"^[A-Z_]+: ", "", str(value))[:200])
         return value
 
     return holds
-
-
-def _normalised(path: str) -> str:
-    if _WINDOWS_PATH.match(path):
-        return ntpath.normpath(path).replace("\\", "/").lower().rstrip("/")
-    # A server on Windows would read such a backslash as a separator.
-    if not path.startswith("/") or "\\.." in path or "..\\" in path:
-        raise ValueError("path_under needs absolute paths")
-    return posixpath.normpath("/" + path.lstrip("/")).rstrip("/")
 
 
 @cache
