@@ -8,6 +8,7 @@ from gateway.pipeline.in_force import PolicyInForce
 from gateway.pipeline.task_ids import TaskIds
 from gateway.pipeline.way_back import wants_log
 from gateway.policy.view import View
+from gateway.policy.withholding import withhold_resources
 from gateway.ports import Host
 from gateway.protocol.offer import LISTS
 from gateway.protocol.rawjson import Object, text_of
@@ -101,7 +102,9 @@ class Audience:
             self.list_changed("resources", slot.key.server, slot.key.caller)
         elif method == "notifications/tasks":
             for listener, spelled in self._by_topic.get((slot, ("taskIds", text_of(params.get("taskId")) or "")), ()):
-                if listener.show_task and (shown := listener.show_task(spelled, dict(params), is_changed)):
+                state = dict(params)
+                is_edited = self._withhold(listener, slot, state) > 0 or is_changed
+                if listener.show_task and (shown := listener.show_task(spelled, state, is_edited)):
                     listener.notify(method, shown)
         elif method == TASK_STATUS:
             if first := next(self.sessions_on(slot), None):
@@ -115,7 +118,8 @@ class Audience:
         for field_name, uri in list(slot.topics):
             if field_name == "resourceSubscriptions":
                 for listener, spelled in self._by_topic.get((slot, (field_name, uri)), ()):
-                    listener.notify(UPDATED, {"uri": spelled})
+                    if self._may_hear_of(listener, slot, uri):
+                        listener.notify(UPDATED, {"uri": spelled})
         if "resources" in self._in_force.offers[slot.key.server].capabilities:
             self.list_changed("resources", slot.key.server, slot.key.caller)
 
@@ -135,13 +139,22 @@ class Audience:
             yield from listeners
 
     def _resource_updated(self, slot: Slot, params: Object) -> None:
-        uri, policy = text_of(params.get("uri")) or "", self._in_force.policy
+        uri = text_of(params.get("uri")) or ""
         for parent in _itself_and_parents(uri):
             for listener, spelled in self._by_topic.get((slot, ("resourceSubscriptions", parent)), ()):
-                caller = listener.host.caller
-                is_allowed = policy.decide_resource(caller.persona, slot.key.server, uri).effect == "allow"
-                if is_allowed and not self._is_blocked(caller.name):
-                    listener.notify(UPDATED, {**params, "uri": spelled + uri.removeprefix(parent)})
+                if self._may_hear_of(listener, slot, uri):
+                    update = {**params, "uri": spelled + uri.removeprefix(parent)}
+                    self._withhold(listener, slot, update)
+                    listener.notify(UPDATED, update)
+
+    def _may_hear_of(self, listener: Listener, slot: Slot, uri: str) -> bool:
+        caller = listener.host.caller
+        decision = self._in_force.policy.decide_resource(caller.persona, slot.key.server, uri)
+        return decision.effect == "allow" and not self._is_blocked(caller.name)
+
+    def _withhold(self, listener: Listener, slot: Slot, params: Object) -> int:
+        """A stream outlasts reloads, so this goes by the policy now in force."""
+        return withhold_resources(self._in_force.policy, listener.host.caller.persona, slot.key.server, params)
 
     def _tell_sessions(self, slot: Slot, method: str, params: Object) -> None:
         for listener in self.sessions_on(slot):
@@ -150,12 +163,14 @@ class Audience:
                 method == "notifications/elicitation/complete" and host.capabilities.urls
             )
             if is_wanted and self._task_ids.expose_related(host, slot.key.server, shown := dict(params)):
+                self._withhold(listener, slot, shown)
                 listener.notify(method, shown)
 
     def _tell_task_status(self, slot: Slot, params: Object) -> None:
         for listener in self.sessions_on(slot):
             host = listener.host
             if host.revision == LATEST_SESSION and (shown := self._task_ids.expose(host, slot.key.server, params)):
+                self._withhold(listener, slot, shown)
                 listener.notify(TASK_STATUS, shown)
 
 

@@ -1,5 +1,7 @@
 """Resources: listing them, and finding the one server that a URI belongs to."""
 
+import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -12,13 +14,16 @@ from gateway.pipeline.named import refuse_cursor, resolve
 from gateway.pipeline.resource_lists import ResourceLists
 from gateway.policy.decision import NOT_FOUND
 from gateway.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
-from gateway.protocol.rawjson import Object, members, text_of
+from gateway.protocol.rawjson import Object, elements, members, text_of
 
 if TYPE_CHECKING:
     from mcp import UriTemplate
 
 # How old a list may be and still say who owns a URI.
 _OWNERSHIP_SECONDS = 5
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:/")
+# For a template that the SDK cannot parse.
+_VARIABLE = re.compile(r"\{[^\w{}]?([^{}*]*)\*?\}")
 
 
 class Resources:
@@ -68,7 +73,12 @@ class Resources:
             return {"completion": {"values": []}}
         # Built anew, so that the server reads only the reference that was judged.
         params = context.outbound(ref={"type": reference["type"], **target})
-        return await self._forwarder.exchange(context, server, params, entry)
+        if not context.policy.limits_resources(context.host.caller.persona, server):
+            return await self._forwarder.exchange(context, server, params, entry)
+        params, uri_for = _judged_completion(context, params, target.get("uri"))
+        result = await self._forwarder.exchange(context, server, params, entry)
+        _drop_values(context, result, server, uri_for)
+        return result
 
     async def resolve(self, context: Context, asked: str, missing_code: int = RESOURCE_NOT_FOUND) -> tuple[str, str]:
         """The server and its own URI. What the caller may not read is answered as what does not exist."""
@@ -113,6 +123,45 @@ class Resources:
 
 def _is_allowed(context: Context, server: str, uri: str) -> bool:
     return context.policy.decide_resource(context.host.caller.persona, server, uri).effect == "allow"
+
+
+def _judged_completion(
+    context: Context, params: Object, template: str | None
+) -> tuple[Object, Callable[[str], str | None]]:
+    """The request with only what is judged here, and the URI that a value in its answer would name."""
+    argument = context.required("argument", dict)
+    name = context.required("name", str, argument)
+    given = context.optional("arguments", dict, context.optional("context", dict) or {}) or {}
+    judged: Object = {key: params[key] for key in ("ref", "_meta") if key in params}
+    judged["argument"] = {"name": name, "value": context.required("value", str, argument)}
+    if given:
+        judged["context"] = {"arguments": {key: context.required(key, str, given) for key in given}}
+    parsed = _parse_template(template) if template else None
+
+    def uri_for(value: str) -> str | None:
+        values = given | {name: value}
+        if parsed:
+            # A variable that has no value yet stands for itself, as it does when the template is judged.
+            unset = {one: f"{{{one}}}" for one in parsed.variable_names if one not in parsed.query_variable_names}
+            return parsed.expand(unset | values)
+        if template:
+            return _VARIABLE.sub(lambda variable: values.get(variable[1], variable[0]), template)
+        return value if _URI.match(value) else None
+
+    return judged, uri_for
+
+
+def _drop_values(context: Context, result: Object, server: str, uri_for: Callable[[str], str | None]) -> None:
+    """A completion is a list, and lists leave out what a caller may not use."""
+    completion = members(result.get("completion"))
+    offered = elements(completion.get("values"))
+    uris = (uri_for(text_of(raw) or "") for raw in offered)
+    kept = [raw for raw, uri in zip(offered, uris, strict=True) if uri is None or _is_allowed(context, server, uri)]
+    if dropped := len(offered) - len(kept):
+        context.record.redacted(dropped)
+        # The server's total counts what is denied.
+        completion.pop("total", None)
+        result["completion"] = completion | {"values": kept}
 
 
 def _fits_a_template(context: Context, server: str, uri: str) -> bool:

@@ -45,10 +45,11 @@ _NO_PERSONA = Decision("deny", ("no_persona",))
 
 class _Lists:
     def __init__(self, holder: Server | Persona, location: Location) -> None:
-        self.by_kind: dict[Kind, NameFilter] = {
+        self.resources = UriFilter(holder.resources, (*location, "resources"))
+        self.by_kind: dict[Kind, NameFilter | UriFilter] = {
             "tools": NameFilter(holder, location),
             "prompts": NameFilter(holder.prompts, (*location, "prompts")),
-            "templates": UriFilter(holder.resources, (*location, "resources")),
+            "templates": self.resources,
         }
 
 
@@ -59,6 +60,9 @@ class Policy:
         self._servers = {name: _Lists(config.servers[name], ("servers", name)) for name in catalog.offers}
         self._personas = {name: _Lists(persona, ("personas", name)) for name, persona in config.personas.items()}
         self._allowed = {name: Decision("allow", ("personas", name), persona=name) for name in config.personas}
+        self.has_resource_lists = not all(
+            lists.resources.is_empty for lists in (*self._servers.values(), *self._personas.values())
+        )
         # These are bounded by the configuration and the lock.
         self._decided: dict[tuple[str, Entry], Decision] = {}
         self._conditions: dict[tuple[str, Entry], tuple[list[Applied], frozenset[ToolClass]]] = {}
@@ -133,11 +137,18 @@ class Policy:
         def objection(one: str) -> Location | None:
             return (
                 self._server_objection(one, server)
-                or self._servers[server].by_kind["templates"].objection(uri)
-                or self._personas[one].by_kind["templates"].objection(uri, expose_uri(self.catalog.tags[server], uri))
+                or self._servers[server].resources.objection(uri)
+                or self._personas[one].resources.objection(uri, expose_uri(self.catalog.tags[server], uri))
             )
 
         return self._best(persona, objection)
+
+    def limits_resources(self, persona: str, server: str) -> bool:
+        """Whether any list stands between the persona and the server's resources."""
+        if server not in self._servers:
+            return False
+        holders = self._servers[server], *(self._personas[one] for one in self.personas_of(persona))
+        return not all(lists.resources.is_empty for lists in holders)
 
     def personas_of(self, persona: str) -> list[str]:
         return [one for one in persona.split("+") if one in self._personas]
