@@ -244,6 +244,17 @@ def test_paths_keep_their_meaning(home):
     assert "INPUT_API_KEY is not set" in home.said
 
 
+def test_only_a_package_that_names_a_relative_path_is_given_the_project(home):
+    entries = {
+        "package": {"command": "npx", "args": ["a@1.0.0", "--host", "example.com"]},
+        "runner": {"command": "npx", "args": ["--prefer-offline", "b@1.0.0"]},
+        "relative": {"command": "uvx", "args": ["c==1.0", "--repository", "."]},
+    }
+    found = home.take("p/.mcp.json", servers(**entries))
+    assert [server.cwd for server in found.values()] == [None, None, home.root / "p"]
+    assert home.said.count("starts in a folder of its own") == 2
+
+
 def test_found_files_are_offered_and_duplicates_get_what_both_allow(home):
     one = {"command": "npx", "args": ["a@1.0.0"]}
     home.write(".cursor/mcp.json", servers(a=one | {"includeTools": ["x", "y"]}, b={"command": "b"}))

@@ -11,7 +11,8 @@ import pytest
 from gateway.config.document import read_document
 from gateway.config.servers import Server
 from gateway.packages.working_folder import starts_in_own_folder
-from tests.support.gateway import eventually
+from tests.support.cluster import Cluster
+from tests.support.gateway import eventually, key_of
 from tests.support.servers import ROOT, program
 
 KEEPER = {"npm": "keeper@1.0.0", "era": "session"}
@@ -168,7 +169,23 @@ def test_changed_code_is_set_aside_and_installed_again(wicket, keeper):
     (set_aside,) = wicket.state.glob("packages/k/*.changed-*")
     assert "-changed" in (set_aside / "node_modules/tiny-dep/index.js").read_text()
     assert any(str(set_aside) in note for note in wicket.status_of("k")["changed_packages"])
+    cookie = wicket.http("POST", "/ui/sign-in", None, data={"key": key_of("admin")}).headers["set-cookie"]
+    assert str(set_aside) in wicket.get("/ui/servers/k", None, headers={"Cookie": cookie.partition(";")[0]}).text
     assert wicket.restart().host().text("k__dependency") == "1.0.0"
+
+
+def test_a_held_server_keeps_each_callers_files_on_its_replica(wicket, keeper, postgres):
+    cluster = Cluster(wicket.folder, postgres.new_database(), size=2)
+    wicket.cleanup.callback(cluster.close)
+    for gateway in (cluster, *cluster.replicas):
+        gateway.env = wicket.env | {name: value for name, value in gateway.env.items() if name.startswith("WICKET_")}
+    away, holder = cluster.serve({"k": KEEPER | {"replica": "r1"}}).replicas
+    mine, theirs = away.host(), holder.host("other")
+    for folder in ("k__cwd", "k__package"):
+        mine.text("k__append", path=f"{mine.text(folder)}/note", text="mine")
+        assert Path(mine.text(folder)).is_relative_to(holder.state / "servers/k/callers")
+        assert theirs.text("k__read", path=f"{theirs.text(folder)}/note") == "absent"
+    eventually(lambda: holder.records("package_changed", files=["node_modules/keeper/note"]))
 
 
 def test_trees_of_the_first_version_are_kept_and_need_no_registry_unless_changed(wicket, keeper):

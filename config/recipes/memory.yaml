@@ -4,7 +4,7 @@ servers:
   memory:
     npm: "@modelcontextprotocol/server-memory@2026.8.31"
     env:
-      MEMORY_FILE_PATH: ${caller_dir}/memory.jsonl   # by default it is inside the package, and lost with an upgrade
+      MEMORY_FILE_PATH: ${caller_dir}/memory.jsonl   # by default it is inside the package
     concurrent_writes: 1                             # each change rewrites the whole file
 
 personas:

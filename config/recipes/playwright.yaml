@@ -20,7 +20,7 @@ servers:
     rules:
       - when: has(args.filename) || has(args.paths)
         then: deny
-        reason: Leave out `filename` and `paths`. They could name files beside the gateway's configuration.
+        reason: Leave out `filename` and `paths`. They name files on the gateway's machine.
       - when: has(args.url) && !args.url.matches("^(?i:https?)://")
         then: deny
         reason: Give an http or https address.
