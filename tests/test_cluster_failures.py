@@ -31,6 +31,7 @@ def cluster(tmp_path_factory, postgres):
     made.puppets = {"local": made.puppet("local", "session"), "web": made.puppet("web", "stateless", "json")}
     made.puppets["held"] = made.puppet("held", "session")
     servers = {name: puppet.entry | {"audit_args": ["mark"]} for name, puppet in made.puppets.items()}
+    servers["local"]["classify"] = {"remember": "write"}
     servers["held"]["replica"] = "r1"
     servers["web"]["rate_limit"] = "1000000/minute"
     servers["metered"] = made.puppets["web"].entry | {"rate_limit": "9/day"}
@@ -214,7 +215,9 @@ def test_a_stopping_replica_still_gets_the_answers_to_its_questions(cluster):
     for era in ERAS:
         # Each has its own process, as one that is asking takes no other call.
         capable = {"elicitation": {"form": {}} | ({"url": {}} if era == SESSION else {})}
-        calls.append(cluster.host("asker", era, capabilities=capable, answer=answer).begin("local__ask", **ASK))
+        host = cluster.host("asker", era, capabilities=capable, answer=answer)
+        host.text("local__remember", value="kept")
+        calls.append(host.begin("local__ask", **ASK))
         asked.get(timeout=30)
     (home := cluster.home_of("asker")).process.terminate()
     host = cluster.host("asker")

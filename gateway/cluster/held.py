@@ -28,21 +28,11 @@ _RETRY_SECONDS = 0.25
 
 
 class HeldElsewhere:
-    def __init__(
-        self,
-        channel: Channel,
-        members: Members,
-        server: str,
-        replica: str,
-        reply_limit: int,
-        state_lost: Callable[[str], None],
-    ) -> None:
-        """`state_lost` is told the caller whose process went with its replica."""
+    def __init__(self, channel: Channel, members: Members, server: str, replica: str, reply_limit: int) -> None:
         self.turns: Turns | None = self
         self.channel = channel
         self.server = server
         self.reply_limit = reply_limit
-        self.state_lost = state_lost
         self._members = members
         self._replica = replica
         # A turn lasts while its response is open.
@@ -79,7 +69,6 @@ class _Tunnel(SseTransport):
         super().__init__(HttpClient("https://localhost", {}, held.reply_limit))
         self._held = held
         self._caller = caller
-        self._is_over = False
 
     async def open(self, receiver: Receiver) -> None:
         open_stream, held = super().open, self._held
@@ -108,20 +97,12 @@ class _Tunnel(SseTransport):
 
     def _heard(self, event: Event) -> None:
         if event.name == b"lost" and isinstance(event.data, bytes):
-            self._is_over = True
             self._receiver.lost(event.data.decode())
         elif event.name == b"ending":
-            self._note_loss()
             self._receiver.ending()
 
     def _ended(self) -> None:
-        self._note_loss()
         self._receiver.lost("the replica that ran it has stopped")
-
-    def _note_loss(self) -> None:
-        if not self._is_over and self._caller:
-            self._held.state_lost(self._caller)
-        self._is_over = True
 
 
 class _Direct(Route):

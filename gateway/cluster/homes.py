@@ -15,6 +15,7 @@ from gateway.store import replicas
 from gateway.store.database import Database, StoreUnavailable
 from gateway.store.replicas import Lease, Member
 from gateway.upstreams.failures import UpstreamFailure
+from gateway.upstreams.lost_state import Writer
 
 _MAX_KNOWN = 100_000
 _IDLE_SECONDS = 60
@@ -143,28 +144,32 @@ class Homes:
     def _tell_of_loss(self, caller: str, servers: list[str]) -> None:
         for server in servers:
             self._noted.setdefault(caller, set()).add(server)
-            self._pipeline.state_lost(caller, server)
+            self._pipeline.pool.lost_state.lost(Writer(caller, server), "a replica stopped")
 
     def _evict(self, caller: str) -> None:
         self._let_go(caller)
+        # Their new home tells them.
+        self._pipeline.pool.lost_state.forget(lambda writer: writer.caller == caller)
         self.on_eviction(caller)
 
     def _let_go(self, caller: str) -> None:
-        for table in (self.held, self._noted, self._pipeline.pool.lost_state):
+        for table in (self.held, self._noted):
             table.pop(caller, None)
         self._unconfirmed.discard(caller)
         self._taken_blind.discard(caller)
 
     def _servers_in_use(self) -> defaultdict[str, set[str]]:
-        pool = self._pipeline.pool
-        servers_of = defaultdict(set, {caller: set(lost) for caller, lost in pool.lost_state.items()})
-        for key in pool.slots:
-            servers_of[key.caller].add(key.server)
+        """By caller: the servers whose state would be lost with this replica, or is lost and not yet told of."""
+        lost_state, servers_of = self._pipeline.pool.lost_state, defaultdict(set)
+        for writer in (*lost_state.at_stake(), *lost_state.untold):
+            servers_of[writer.caller].add(writer.server)
         return servers_of
 
     async def _release_idle(self) -> None:
         pipeline, now = self._pipeline, monotonic()
         busy = {key.caller for key in pipeline.pool.slots} | (+pipeline.in_flight).keys() | pipeline.audience.callers
+        # Another replica would know nothing of the notes that they are owed.
+        busy |= self._servers_in_use().keys()
         # Another replica would start their allowance afresh.
         busy |= pipeline.throttles.callers_with_spent_allowance()
         idle = [caller for caller, seen in self.held.items() if seen < now - _IDLE_SECONDS and caller not in busy]

@@ -74,10 +74,7 @@ class Replica:
         self._holding: Holding
 
     def holder_of(self, server: str, replica: str, reply_limit: int) -> HeldElsewhere:
-        def state_lost(caller: str) -> None:
-            self._pipeline.state_lost(caller, server)
-
-        return HeldElsewhere(self._channel, self._members, server, replica, reply_limit, state_lost)
+        return HeldElsewhere(self._channel, self._members, server, replica, reply_limit)
 
     async def join(self, pipeline: Pipeline, front: Front) -> None:
         members, database = self._members, self._database

@@ -18,6 +18,7 @@ from gateway.protocol.from_host import Request
 from gateway.protocol.rawjson import Object, members
 from gateway.protocol.revisions import PER_LEG_META
 from gateway.sanitising.sanitiser import Sanitiser
+from gateway.upstreams.connection import Connection
 from gateway.upstreams.credentials.identity import Identity
 
 T = TypeVar("T")
@@ -42,6 +43,8 @@ class Context(msgspec.Struct):
     consent: Consent | None = None
     hooked: ToolCall | None = None
     identity: Identity | None = None
+    # Where it was last sent.
+    connection: Connection | None = None
 
     def clean(self, body: Object) -> int:
         """Sanitises what is about to go to the host."""

@@ -16,14 +16,14 @@ from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.seals import TaskOrigin
 from gateway.pipeline.task_ids import TaskIds
 from gateway.pipeline.way_back import WayBack
-from gateway.protocol.content import text_block
+from gateway.protocol.content import text_block, with_text_for
 from gateway.protocol.rawjson import Object, elements, members, text_of, value_of
 from gateway.upstreams.pool import Pool, key_for
 
 # How long a task keeps its server's process from being stopped as idle, if it names no shorter time.
 _MAX_TASK_HOLD_MS = 3_600_000
 _STATE_LOST = (
-    "\n[Note from the gateway: a replica stopped before this call, so {} was started afresh. Whatever earlier calls "
+    "\n[Note from the gateway: {server} was started afresh before this call, because {cause}. Whatever earlier calls "
     "left in its memory is gone, and none of them was repeated.]"
 )
 
@@ -72,8 +72,8 @@ class Forwarder:
             return self._rounds.input_required(context, result)
         if "taskId" in result or "task" in result:
             self._expose_new_task(context, relay, result)
-        if self._pool.lost_state and "content" in result:
-            self._tell_of_loss(host.caller.name, server, result)
+        if not (state and state.parked):
+            context.connection = relay.connection
         return self.expose(context, server, result)
 
     async def exchange(self, context: Context, server: str, params: Object, entry: Entry | None = None) -> Object:
@@ -83,7 +83,9 @@ class Forwarder:
         if credentials := relay.upstream.credentials:
             context.identity = credentials.identity_of(context.host.caller)
         self._attach(context, relay)
-        return await relay.run(lambda: relay.send(context.request.method, params))
+        result = await relay.run(lambda: relay.send(context.request.method, params))
+        context.connection = relay.connection
+        return result
 
     def way_back_for(self, context: Context, server: str) -> WayBack:
         return self._attach(context, Relay(self._pool, server, context.host))
@@ -96,12 +98,21 @@ class Forwarder:
             self._task_ids.expose_related(context.host, server, result)
         return result
 
-    def _tell_of_loss(self, caller: str, server: str, result: Object) -> None:
-        if server in (lost := self._pool.lost_state.get(caller, set())):
-            lost.remove(server)
-            if not lost:
-                del self._pool.lost_state[caller]
-            result["content"] = [*elements(result["content"]), text_block(_STATE_LOST.format(server))]
+    def tell_of_loss(self, context: Context, result: Object) -> None:
+        """Ends a tool's result with a note, if it is the first since what this caller had written was lost."""
+        entry, host = context.entry, context.host
+        upstream = entry and entry.kind == "tools" and self._pool.upstreams.get(entry.server)
+        # A call that was still running on the old connection found everything in place.
+        if not upstream or (context.connection and context.connection.ended_because):
+            return
+        holder = members(result["result"]) if "taskId" in result and "result" in result else result
+        if "content" not in holder and "structuredContent" not in holder:
+            return
+        if cause := self._pool.lost_state.take_cause(key_for(upstream, host).writer(host.caller), host.session or ""):
+            blocks = with_text_for(holder.get("structuredContent"), elements(holder.get("content")))
+            holder["content"] = [*blocks, text_block(_STATE_LOST.format(server=upstream.name, cause=cause))]
+            if holder is not result:
+                result["result"] = holder
 
     def _attach(self, context: Context, relay: Relay) -> WayBack:
         relay.call = way_back = WayBack(context, relay, self._task_ids)

@@ -10,11 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from msgspec import Raw
+
 from gateway.background import Background
 from gateway.config.loading import Setup
 from gateway.config.problems import Problem, SetupError
 from gateway.hooks import Denied, Hook, ToolCall
 from gateway.policy.decision import Decision
+from gateway.protocol.rawjson import Object, encode, value_of
 
 log = logging.getLogger(__name__)
 
@@ -53,13 +56,22 @@ class Hooks:
                 if await _run(hook, "before_call", call) is not None or not isinstance(call.arguments, dict):
                     raise TypeError("before_call must return nothing, and leave call.arguments a dict")
             except Denied as denial:
-                return Decision("deny", ("hooks", index), f"Refused: {denial}")
+                return Decision("deny", ("hooks", index), f"Refused: {denial}".encode(errors="replace").decode())
             except Exception as error:
                 log.error("The hook %s failed, so call %s is denied: %r", type(hook).__name__, call.id, error)
                 return Decision(
                     "deny", ("hooks", index), "Refused: a check of the gateway's failed. Tell its operator."
                 )
         return None
+
+    def after(self, call: ToolCall, outcome: str, result: Object | None) -> None:
+        """Never raises. A member of the result that cannot be decoded at all is given as None."""
+        try:
+            decoded = result and {key: value_of(Raw(encode(value))) for key, value in result.items()}
+        except Exception as error:
+            log.error("The result of call %s cannot be decoded, so hooks get none: %r", call.id, error)
+            decoded = None
+        self.tell("after_call", call, outcome, decoded)
 
     def tell(self, event: str, *details: Any) -> None:
         for hook in self.hooks:
@@ -86,9 +98,15 @@ async def try_hooks(hooks: Hooks) -> None:
 
 
 async def _run(hook: Hook, event: str, *details: Any) -> Any:
-    async with asyncio.timeout(_SECONDS):
-        returned = getattr(hook, event)(*details)
-        return await returned if inspect.isawaitable(returned) else returned
+    try:
+        async with asyncio.timeout(_SECONDS):
+            returned = getattr(hook, event)(*details)
+            return await returned if inspect.isawaitable(returned) else returned
+    except (SystemExit, asyncio.CancelledError) as error:
+        # A hook's own must neither stop the gateway nor pass for its host giving up.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError(f"it raised {error!r}") from None
 
 
 async def _run_quietly(hook: Hook, event: str, *details: Any) -> None:

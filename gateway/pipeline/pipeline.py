@@ -36,8 +36,9 @@ from gateway.ports import Channel, Host
 from gateway.protocol.errors import RpcError, method_not_found, tool_error
 from gateway.protocol.from_host import Request
 from gateway.protocol.offer import LISTING
-from gateway.protocol.rawjson import Object, decode, encode, value_of
+from gateway.protocol.rawjson import Object, value_of
 from gateway.store.state import StateDirectory
+from gateway.upstreams.lost_state import Writer
 from gateway.upstreams.pool import Pool
 from gateway.upstreams.server import Upstream
 
@@ -80,6 +81,7 @@ class Pipeline:
         self.watch = Watch(in_force, audience, events)
         self.pool = pool = Pool(upstreams, self.limits, self.watch)
         self.watch.slots = pool.slots
+        pool.lost_state.on_loss = self._record_loss
         pool.public_url = lambda: self.public_url
         self._forwarder = forwarder = Forwarder(pool, journal, task_ids, rounds, known)
         self._guards = guards = Guards(in_force, forwarder, rounds, decisions, Approving(decisions, events))
@@ -122,7 +124,12 @@ class Pipeline:
         if handler is None:
             raise method_not_found(request.method)
         record, caller, in_force = CallRecord(self.recorder, host, request), host.caller.name, self.in_force
-        context = Context(host, request, channel, record, in_force.policy, in_force.view(host), in_force.sanitiser)
+        try:
+            context = Context(host, request, channel, record, in_force.policy, in_force.view(host), in_force.sanitiser)
+        except Exception as error:
+            refusal = _internal_error(record, error)
+            _record_outcome(record, refusal.outcome)
+            return _answer(request.method, refusal)
         self.in_flight[caller] = in_flight = self.in_flight[caller] + 1
         task = self._running[record] = asyncio.current_task()
         try:
@@ -138,6 +145,7 @@ class Pipeline:
             result = await handler(context)
             if request.method not in _FROM_THE_LOCK:
                 finish_result(context, result)
+            outcome = _outcome_of(result)
         except asyncio.CancelledError:
             if record in self._interrupted and task and task.uncancel() == 0:
                 return self._end_in_failure(context, self._interrupted[record])
@@ -145,14 +153,20 @@ class Pipeline:
             raise
         except Exception as error:
             return self._end_in_failure(context, error)
+        except BaseException:
+            self._finish(context, "internal_error")
+            raise
         finally:
             if request.size > SMALL_REQUEST:
                 self.held_bytes.give_back(caller, request.size)
             self.in_flight[caller] -= 1
             del self._running[record]
             self._interrupted.pop(record, None)
-        if not self._finish(context, _outcome_of(result), result=result):
+        if not self._finish(context, outcome, result=result):
             return _answer(request.method, Refusal("audit_unavailable", _WITHHELD))
+        if self.pool.lost_state.untold:
+            # Last, so that no size cap cuts the note.
+            self._forwarder.tell_of_loss(context, result)
         return result
 
     def introduction(self, host: Host) -> Object:
@@ -222,11 +236,6 @@ class Pipeline:
         self.audience.leave(self.subscriptions.sessions.pop(host.session or ""))
         self.pool.end_session(host.session or "")
 
-    def state_lost(self, caller: str, server: str) -> None:
-        """The caller is told with their next result from that server."""
-        self.pool.lost_state.setdefault(caller, set()).add(server)
-        self.recorder.journal.event("upstream_state_lost", caller=caller, server=server)
-
     def roots_changed(self, host: Host) -> None:
         for slot in self.pool.open_to(host):
             if slot.connection and slot.key.session and slot.upstream.settings.roots == "host":
@@ -248,6 +257,9 @@ class Pipeline:
         if not self.decisions.is_loaded:
             raise Refusal("unavailable", "The gateway cannot read its list of blocks. Tell its operator.")
 
+    def _record_loss(self, writer: Writer, cause: str) -> None:
+        self.recorder.journal.event("upstream_state_lost", caller=writer.caller, server=writer.server, cause=cause)
+
     def _blocks_changed(self, added: Blocked) -> None:
         self._task_ids.cancel_blocked(added)
         # Exposed names first, as those are the ones that callers know.
@@ -261,9 +273,12 @@ class Pipeline:
             has_begun = context.state and context.state.parked
             error = Refusal("audit_unavailable", _LEFT_OFF if has_begun else _UNRECORDED)
         elif not isinstance(error, RpcError):
-            log.error("Call %s failed in the gateway", fields.call, exc_info=error)
-            error = Refusal("internal_error", f"The gateway failed. Its log names the call as {fields.call}.")
-        context.clean(error.body)
+            error = _internal_error(context.record, error)
+        try:
+            context.clean(error.body)
+        except Exception as failure:
+            # What cannot be cleaned is not shown.
+            error = _internal_error(context.record, failure)
         if isinstance(error, Refusal):
             # A validation error can quote an argument's value.
             if not context.record.has_intent and error.outcome != "invalid_arguments":
@@ -277,15 +292,25 @@ class Pipeline:
         self, context: Context, outcome: str, error_code: int | None = None, result: Object | None = None
     ) -> bool:
         """False if something ran and its outcome could not be recorded."""
-        record = context.record
+        is_recorded = _record_outcome(context.record, outcome, error_code)
         if context.hooked and outcome != "input_required":
-            self.in_force.hooks.tell("after_call", context.hooked, outcome, decode(encode(result)))
-        try:
-            if not record.is_finished:
-                record.finish(outcome, error_code)
-        except JournalUnavailable:
-            return not record.has_intent
-        return True
+            self.in_force.hooks.after(context.hooked, outcome, result)
+        return is_recorded
+
+
+def _record_outcome(record: CallRecord, outcome: str, error_code: int | None = None) -> bool:
+    try:
+        if not record.is_finished:
+            record.finish(outcome, error_code)
+    except JournalUnavailable:
+        return not record.has_intent
+    return True
+
+
+def _internal_error(record: CallRecord, error: Exception) -> Refusal:
+    log.error("Call %s failed in the gateway", record.fields.call, exc_info=error)
+    aftermath = f" {OUTCOME_UNKNOWN}" if record.has_intent and record.fields.tool_class not in (None, "read") else ""
+    return Refusal("internal_error", f"The gateway failed. Its log names the call as {record.fields.call}.{aftermath}")
 
 
 def _concerns(kind: str, name: str, fields: CallFields) -> bool:

@@ -17,6 +17,7 @@ from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.rawjson import Object
 from gateway.upstreams.connection import Connection
 from gateway.upstreams.failures import CredentialFailure, NeedsLogin, Unavailable, UpstreamFailure
+from gateway.upstreams.lost_state import Writer
 from gateway.upstreams.pool import Pool, relayed_capabilities
 from gateway.upstreams.server import Upstream
 from gateway.upstreams.slot import Slot
@@ -31,8 +32,8 @@ _MIN_START_WAIT = 15
 
 class Relay:
     __slots__ = (
-        "_has_turn", "_may_have_run", "_pool", "_turn_wanted", "call", "capabilities", "connection", "deadline",
-        "entry", "headers", "host", "is_read", "record", "slot", "upstream",
+        "_expected", "_has_turn", "_may_have_run", "_pool", "_turn_wanted", "call", "capabilities", "connection",
+        "deadline", "entry", "headers", "host", "is_read", "record", "slot", "upstream",
     )  # fmt: skip
 
     def __init__(
@@ -57,6 +58,7 @@ class Relay:
         self._has_turn = False
         self._turn_wanted = not self.is_read and self.upstream.write_turns is not None
         self._may_have_run = False
+        self._expected: Writer | None = None
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         """Connects, and does `work` within the deadline. Does it again only if it never ran, or only reads."""
@@ -117,14 +119,18 @@ class Relay:
                 protocol=connection.offer.protocol,
                 target=self.entry.name if self.entry else None,
             )
+        is_answered = False
         try:
             result, size = await request(
                 method, params, self.capabilities, call, self._log_level(connection), self.headers
             )
+            is_answered = True
         except Unavailable:
             self._may_have_run = ran_before
             raise
         finally:
+            if not self.is_read and self._may_have_run:
+                self._pool.lost_state.wrote(slot.key.writer(self.host.caller), connection, is_answered=is_answered)
             if call:
                 attribution.leave(call)
             if self.record:
@@ -192,8 +198,14 @@ class Relay:
             self.upstream = self._pool.upstreams.get(self.upstream.name, self.upstream)
         self.slot = self._pool.slot_for(self.upstream, self.host)
         self.slot.users += 1
+        if not self.is_read:
+            writer = self.slot.key.writer(self.host.caller)
+            self._expected = writer if self._pool.lost_state.expect(writer, self.slot.connection) else None
 
     def _leave_slot(self) -> None:
+        if self._expected:
+            self._pool.lost_state.settle(self._expected)
+            self._expected = None
         if self.slot:
             self.slot.users -= 1
             self.slot.last_used = time.monotonic()

@@ -44,6 +44,9 @@ class Connection:
         self.link = link
         self.offer = greeting
         self.is_stateless = greeting.protocol == STATELESS
+        self.holds_state = link.transport.holds_state
+        # Set once no new call will reach it.
+        self.ended_because: str | None = None
         self.verdict = Verdict()
         # While set, the server may have changed, and calls wait to learn how.
         self.refreshed: asyncio.Future[None] | None = None

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from gateway.background import Background, wait_for
 from gateway.ports import Call
 from gateway.protocol import from_server, messages
-from gateway.protocol.errors import RpcError
+from gateway.protocol.errors import INTERNAL_ERROR, RpcError
 from gateway.protocol.framing import Oversized
 from gateway.protocol.from_server import ServerMessage
 from gateway.protocol.rawjson import Object, value_of
@@ -119,12 +119,16 @@ class Link:
                 self._unreadable(frame, origin, UpstreamFailure("its reply was not valid JSON-RPC", str(error)))
             return None
         for message in parsed:
-            if message.method is None:
-                self._answered(message, origin, frame)
-            elif message.id is None:
-                self._notified(message.method, message.params or {}, origin)
-            else:
-                self._asked(message, origin)
+            try:
+                if message.method is None:
+                    self._answered(message, origin, frame)
+                elif message.id is None:
+                    self._notified(message.method, message.params or {}, origin)
+                else:
+                    self._asked(message, origin)
+            except Exception as error:
+                # One message must not end the reading of those after it.
+                self._unreadable(frame, origin, UpstreamFailure("its reply could not be read", repr(error)))
         return None
 
     def missed(self) -> None:
@@ -211,6 +215,10 @@ class Link:
             answer = messages.result(message.id, result)
         except RpcError as error:
             answer = messages.error(message.id, error)
+        except Exception as error:
+            # The server would otherwise wait for ever.
+            log.error("A request from %s could not be relayed: %r", self._server, error)
+            answer = messages.error(message.id, RpcError(INTERNAL_ERROR, "The gateway could not relay this request"))
         await self._deliver(answer)
 
     async def _deliver(self, message: bytes) -> None:

@@ -12,8 +12,11 @@ from gateway.config.schema import Limits
 from gateway.ports import Host
 from gateway.protocol.capabilities import Capabilities
 from gateway.upstreams.failures import Unavailable
+from gateway.upstreams.lost_state import LostState
 from gateway.upstreams.server import Upstream
 from gateway.upstreams.slot import Observer, Slot, SlotKey
+
+_RECONFIGURED = "its configuration changed"
 
 
 class Pool:
@@ -25,10 +28,9 @@ class Pool:
         self.limits = limits
         # The start of a link to the page where a caller connects an account, if there is such a page.
         self.public_url: Callable[[], str | None] = lambda: None
-        # By caller: the servers whose state went with a replica, until the caller has been told.
-        self.lost_state: dict[str, set[str]] = {}
-        # Called when there is more that another replica would need to know.
+        # Called when there is more that the next process, or another replica, would need to know.
         self.on_change: Callable[[], None] = lambda: None
+        self.lost_state = LostState(lambda: self.on_change())
         self._observer = observer
         self._closing, self._retiring = Background(), Background()
 
@@ -42,8 +44,7 @@ class Pool:
         if slot is None:
             if not is_free(upstream):
                 self._make_room(key.caller)
-            slot = self.slots[key] = Slot(upstream, key, self._observer, host.caller)
-            self.on_change()
+            slot = self.slots[key] = Slot(upstream, key, self._observer, self.lost_state, host.caller)
         elif slot.identity:
             slot.speak_for(host.caller)
         return slot
@@ -55,7 +56,7 @@ class Pool:
         for upstream in filter(is_free, self.upstreams.values()):
             key = SlotKey(upstream.name)
             if key not in self.slots:
-                self.slots[key] = Slot(upstream, key, self._observer)
+                self.slots[key] = Slot(upstream, key, self._observer, self.lost_state)
                 self.slots[key].connect_soon()
 
     def stateful_servers(self) -> list[str]:
@@ -68,14 +69,15 @@ class Pool:
                 yield slot
 
     def end_session(self, session: str) -> None:
+        self.lost_state.forget(lambda writer: writer.session == session)
         for slot in [slot for slot in self.slots.values() if slot.key.session == session]:
-            self._remove(slot)
+            self._remove(slot, "its host's session ended")
 
     def end_callers(self, names: Container[str]) -> None:
         for slot in [slot for slot in self.slots.values() if slot.key.caller in names]:
             if slot.identity:
                 slot.identity.doubt()
-            self._remove(slot)
+            self._remove(slot, "this caller's access was ended")
 
     def reconfigure(self, fresh: dict[str, Upstream], limits: Limits) -> None:
         """Servers that are reached as before keep their connections. The others' end once their calls have."""
@@ -85,6 +87,9 @@ class Pool:
                 slots = [self.slots.pop(key) for key in list(self.slots) if key.server == old.name]
                 for slot in slots:
                     slot.is_retired = True
+                    slot.give_up_state(_RECONFIGURED)
+                if old.name not in fresh or _division_of(old) != _division_of(fresh[old.name]):
+                    self.lost_state.widen(old.name)
                 self._retiring.start(_retire(old, slots))
         self.upstreams, self.limits = fresh | kept, limits
         _relayed.cache_clear()
@@ -93,19 +98,20 @@ class Pool:
         """Ends their processes and sessions. Their slots stay, so that subscriptions resume after an unblock."""
         self.blocked = blocked
         for slot in filter(self._is_blocked, self.slots.values()):
-            self._closing.start(slot.close())
+            whose = "it" if ("server", slot.key.server) in blocked else "this caller"
+            self._close(slot, f"{whose} was blocked")
 
     def maintain(self) -> None:
         idle_since = time.monotonic() - self.limits.connection_idle
         for slot in list(self.slots.values()):
             if slot.is_idle and slot.last_used < idle_since and not self._keeps_watch(slot):
-                self._remove(slot)
+                self._remove(slot, "it was stopped as idle")
             elif not self._is_blocked(slot):
                 slot.maintain()
 
     async def close(self) -> None:
         for slot in list(self.slots.values()):
-            self._remove(slot)
+            self._remove(slot, None)
         await asyncio.gather(self._closing.wait(), self._retiring.stop())
         for upstream in self.upstreams.values():
             await upstream.close()
@@ -128,12 +134,17 @@ class Pool:
                 idle = [slot for slot in slots if slot.is_idle]
                 if not idle:
                     raise Unavailable(f"{whose} {limit} busy connections, the most allowed. Try again shortly")
-                return self._remove(min(idle, key=lambda slot: (slot.connection is not None, slot.last_used)))
+                oldest = min(idle, key=lambda slot: (slot.connection is not None, slot.last_used))
+                return self._remove(oldest, "it was stopped to make room for another connection")
         return None
 
-    def _remove(self, slot: Slot) -> None:
+    def _remove(self, slot: Slot, cause: str | None) -> None:
         del self.slots[slot.key]
-        self._closing.start(slot.close())
+        self._close(slot, cause)
+
+    def _close(self, slot: Slot, cause: str | None) -> None:
+        slot.give_up_state(cause)
+        self._closing.start(slot.close(cause))
 
 
 async def _retire(upstream: Upstream, slots: list[Slot]) -> None:
@@ -141,7 +152,7 @@ async def _retire(upstream: Upstream, slots: list[Slot]) -> None:
         while any(slot.users for slot in slots):
             await asyncio.sleep(0.1)
     finally:
-        await asyncio.gather(*(slot.close() for slot in slots))
+        await asyncio.gather(*(slot.close(_RECONFIGURED) for slot in slots))
         await upstream.close()
 
 
@@ -155,6 +166,13 @@ def key_for(upstream: Upstream, host: Host) -> SlotKey:
         return SlotKey(upstream.name, capabilities=capabilities)
     by_session = settings.isolation == "session" or (settings.roots == "host" and capabilities and capabilities.roots)
     return SlotKey(upstream.name, host.caller.name, (host.session or "") if by_session else "", capabilities)
+
+
+def _division_of(upstream: Upstream) -> object:
+    """Everything about a server that goes into `key_for`."""
+    settings = upstream.settings
+    asks = settings.elicitation, settings.sampling, settings.roots
+    return settings.isolation, asks, upstream.is_remote_for_all, upstream.dialect.stateless, upstream.dialect.sse
 
 
 def relayed_capabilities(upstream: Upstream, host: Host) -> Capabilities:

@@ -22,6 +22,7 @@ from gateway.upstreams.breaker import Breaker
 from gateway.upstreams.connection import Connection, Topic
 from gateway.upstreams.failures import CredentialFailure, NotDelivered, Unavailable, UpstreamFailure
 from gateway.upstreams.inbound import Inbound
+from gateway.upstreams.lost_state import LostState, Writer
 from gateway.upstreams.server import Upstream
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,9 @@ class SlotKey(msgspec.Struct, frozen=True, gc=False):
     session: str = ""
     capabilities: Capabilities | None = None
 
+    def writer(self, caller: Caller) -> Writer:
+        return Writer(caller.name, self.server, self.session, self.capabilities)
+
 
 class Observer(Protocol):
     def judge(self, slot: "Slot", offer: Offer, previous: Offer | None) -> Verdict: ...
@@ -57,7 +61,9 @@ class Observer(Protocol):
 
 
 class Slot:
-    def __init__(self, upstream: Upstream, key: SlotKey, observer: Observer, caller: Caller | None = None) -> None:
+    def __init__(
+        self, upstream: Upstream, key: SlotKey, observer: Observer, lost_state: LostState, caller: Caller | None = None
+    ) -> None:
         self.identity = upstream.credentials.identity_of(caller) if upstream.credentials else None
         self.upstream = upstream
         self.key = key
@@ -73,6 +79,7 @@ class Slot:
         self.held_until = 0.0
         # Set when a reload has replaced its server; it then only finishes its calls.
         self.is_retired = False
+        self._lost_state = lost_state
         self._is_for_stateless = upstream.dialect.stateless
         self._connecting: asyncio.Task[UpstreamFailure | None] | None = None
         self._checking: asyncio.Task[None] | None = None
@@ -162,14 +169,20 @@ class Slot:
 
     def ending(self) -> None:
         if self.connection and self.connection.link.is_ending:
-            self._drop(self.connection)
+            self._drop(self.connection, "the replica that ran it was stopped or reconfigured")
 
     def lost(self, reason: str) -> None:
         if self.connection and self.connection.link.lost_because:
             self._retire(self.connection, reason)
 
-    async def close(self) -> None:
+    def give_up_state(self, cause: str | None) -> None:
+        """Its connection's writers are to be told of `cause`. With None, they stay at stake for the next process."""
+        if self.connection and cause:
+            self._lost_state.ended(self.connection, cause)
+
+    async def close(self, cause: str | None) -> None:
         await self._tasks.stop()
+        self.give_up_state(cause)
         self.inbound.reset()
         connection, self.connection = self.connection, None
         self._closing.cancel()
@@ -261,15 +274,17 @@ class Slot:
         self.upstream.failure = cause
 
     def _retire(self, connection: Connection, reason: str) -> None:
+        self.give_up_state(self.identity.mask(reason) if self.identity else reason)
         self.connection = None
         self.inbound.reset()
         self.breaker.failed(reason)
         self._report_down(reason)
         self._closing.start(self._close_when_drained(connection))
 
-    def _drop(self, connection: Connection) -> None:
+    def _drop(self, connection: Connection, cause: str) -> None:
         """Ends a connection through no fault of its server's."""
         if connection is self.connection:
+            self.give_up_state(cause)
             self.connection = None
             self.inbound.reset()
             self._closing.start(self._close_when_drained(connection))
@@ -280,7 +295,7 @@ class Slot:
         try:
             with suppress(CredentialFailure, SetupError):
                 if login and not await login.is_stored():
-                    self._drop(connection)
+                    self._drop(connection, "its account was disconnected")
                 await asyncio.sleep(_LOGIN_SECONDS)
         finally:
             self._checking_login = None
@@ -300,7 +315,7 @@ class Slot:
         try:
             await wait_for(connection.check_health(), min(_HEALTH_SECONDS, self.upstream.settings.timeout))
         except CredentialFailure:
-            self._drop(connection)
+            self._drop(connection, "its credential stopped working")
         except (UpstreamFailure, TimeoutError) as error:
             if connection is self.connection:
                 self._retire(connection, getattr(error, "summary", "it stopped answering"))

@@ -27,6 +27,10 @@ class StreamableTransport(Transport):
         self._tasks = Background()
         self._receiver: Receiver
 
+    @property
+    def holds_state(self) -> bool:
+        return "Mcp-Session-Id" in self._session
+
     async def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
 

@@ -38,6 +38,11 @@ class Transport(ABC):
     # Whether each request has a response stream of its own, whose closing cancels a stateless request.
     has_streams = False
 
+    @property
+    def holds_state(self) -> bool:
+        """Whether the server may keep something that ends with this transport, as a process or a session does."""
+        return True
+
     @abstractmethod
     async def open(self, receiver: Receiver) -> None: ...
 
