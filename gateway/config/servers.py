@@ -85,7 +85,7 @@ class Server(Throttle, Filter):
     rules: tuple[Rule, ...] = ()
     tools: dict[str, ToolSettings] = {}
     audit_args: Strings = ()
-    """Arguments whose values are recorded."""
+    """Names or globs of arguments whose values are recorded."""
 
     timeout: Duration = written("55s")
     """For one call, less time spent waiting for a person. Progress does not extend it. Many hosts give up at 60 s."""
@@ -171,6 +171,8 @@ class Server(Throttle, Filter):
         source = sources[0]
         if misplaced := [name for name in _NOT_FOR[source] if getattr(self, name)]:
             raise ValueError(f"`{misplaced[0]}` has no effect on a `{source}` server. Remove it")
+        if self.enabled and self.transport == "sse" and (source != "url" or self.era == "stateless"):
+            raise ValueError("`transport: sse` is only for a `url` server of the session era. Remove it")
         if self.isolation == "shared" and self.roots == "host":
             raise ValueError("`roots: host` would give one host's roots to every caller. Remove `isolation: shared`")
         granted = (*self.sandbox.read, *self.sandbox.write) if self.sandbox else ()

@@ -3,6 +3,7 @@
 import re
 
 from gateway.config.servers import Server
+from gateway.policy.audited import audited_names
 from gateway.protocol.offer import Offer
 
 _IDENTIFIER = re.compile(r"(.*_)?(ids?|uuid|idempotency(_key|_token)?|(issue|pull|pr|order|ticket)_(number|key))")
@@ -16,7 +17,7 @@ def audit_args_to_add(offer: Offer, settings: Server) -> list[str]:
         schema = tool.get("inputSchema")
         if isinstance(schema, dict) and isinstance(properties := schema.get("properties"), dict):
             names.update(filter(_is_identifier, properties))
-    return sorted(names - set(settings.audit_args))
+    return sorted(name for name in names if not audited_names([name], settings.audit_args))
 
 
 def _is_identifier(name: str) -> bool:

@@ -1,6 +1,7 @@
 """One request's trail: its intent and outcome in the journal, its count in the metrics, and its span."""
 
 import itertools
+import logging
 import re
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from msgspec.structs import asdict
 from gateway.audit.chain import process_of
 from gateway.audit.journal import Journal
 from gateway.pipeline.in_force import PolicyInForce
+from gateway.policy.audited import audited_names
 from gateway.policy.decision import Decision
 from gateway.ports import MAX_NAMES_RECORDED, Host
 from gateway.protocol.from_host import Request
@@ -20,6 +22,8 @@ from gateway.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
     from gateway.telemetry.spans import RequestSpan, Tracing
+
+log = logging.getLogger(__name__)
 
 # Text from callers is cut, so that a record's size has a bound.
 _MAX_NAME = 512
@@ -126,8 +130,11 @@ class CallRecord:
         fields.session = host.session and host.session[:8]
         self.span: RequestSpan | None = None
         if recorder.tracing is not None:
-            self.span = recorder.tracing.begin(request)
-            fields.trace_id = self.span.trace_id
+            try:
+                self.span = recorder.tracing.begin(request)
+                fields.trace_id = self.span.trace_id
+            except Exception:
+                log.exception("Call %s could not be traced", fields.call)
         elif type(parent := request.meta.get("traceparent")) is str and (match := _TRACE_PARENT.match(parent)):
             fields.trace_id = match[1]
 
@@ -147,9 +154,11 @@ class CallRecord:
         fields.arg_names = [name[:64] for name in itertools.islice(arguments, MAX_NAMES_RECORDED)]
         fields.args_digest = self._recorder.journal.key.digest(encode_canonically(arguments))
         if audited:
-            values = {name: Raw(encode(arguments[name])) for name in audited if name in arguments}
+            values = {name: Raw(encode(arguments[name])) for name in audited_names(arguments, audited)}
             self._recorder.in_force.sanitiser.clean(wrapped := {"values": values})
-            fields.args = {name: _cut(value_of(value)) for name, value in members(wrapped["values"]).items()}
+            fields.args = {
+                name[:_MAX_NAME]: _cut(value_of(value)) for name, value in members(wrapped["values"]).items()
+            }
 
     def changed_arguments(self, arguments: Object, audited: tuple[str, ...]) -> None:
         fields, as_sent = self.fields, self.fields.args_digest
@@ -173,12 +182,22 @@ class CallRecord:
         ending.outcome, ending.error_code, ending.latency_ms = outcome, error_code, int(seconds * 1e6) / 1000
         if self.upstream_seconds is not None:
             ending.upstream_ms = int(self.upstream_seconds * 1e6) / 1000
-        # A call of several rounds counts once, when it ends.
-        if outcome != "input_required":
-            labels = fields.method, fields.server or "", self.tool, fields.persona, fields.decision or "none", outcome
-            recorder.metrics.count_call(labels, seconds, self.upstream_seconds)
-        if self.span is not None:
-            self.span.end(self.tool, asdict(fields) | asdict(ending))
+        try:
+            # A call of several rounds counts once, when it ends.
+            if outcome != "input_required":
+                labels = (
+                    fields.method,
+                    fields.server or "",
+                    self.tool,
+                    fields.persona,
+                    fields.decision or "none",
+                    outcome,
+                )
+                recorder.metrics.count_call(labels, seconds, self.upstream_seconds)
+            if self.span is not None:
+                self.span.end(self.tool, asdict(fields) | asdict(ending))
+        except Exception:
+            log.exception("Call %s could not be counted or traced", fields.call)
         if self._intent is None:
             recorder.journal.record(b"outcome", b"%b,%b" % (encode(fields)[1:-1], encode(ending)[1:-1]))
         else:

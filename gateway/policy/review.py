@@ -1,15 +1,24 @@
 """What is wrong or suspicious in a configuration and its lock, taken together."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 from gateway.catalog.classes import RANK
 from gateway.catalog.drift import version_objection
+from gateway.catalog.entries import Entry
 from gateway.catalog.lock import covers
 from gateway.config.problems import Location, Problem, choose_from
+from gateway.config.section import Filter
+from gateway.policy.audited import audited_names
 from gateway.policy.decision import Policy
 from gateway.policy.filters import compile_globs
 from gateway.policy.validation import ArgumentCheck
-from gateway.protocol.rawjson import dig, members
+from gateway.protocol.rawjson import dig, elements, members
+
+# Strings are matched too, so that their text is passed over. A name before a bracket is a method of the map.
+_ARGUMENT = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?<![\w.])args\.(\w+)\b(?!\s*\()""")
+_ORIGIN = re.compile(r"[\w+.-]+://[^/*?]+/*|null|.*\$\{.*")
+_URI_START = re.compile(r"[\w+.-]*[:*?\[$]")
 
 
 def lock_errors(policy: Policy, lock_command: str) -> Iterator[Problem]:
@@ -47,7 +56,7 @@ def _idle_fixed_arguments(policy: Policy) -> Iterator[Problem]:
             tools = (
                 [entry for entry in entries if entry.kind == "tools" and matches(entry.name)] if settings.args else []
             )
-            declared = {name for tool in tools for name in members(dig(tool.definition, "inputSchema", "properties"))}
+            declared = _arguments_of(tools)
             for name in settings.args.keys() - declared:
                 problem = f"no tool that matches {glob!r} has this argument. {choose_from(name, sorted(declared))}"
                 yield Problem(("servers", server, "tools", glob, "args", name), problem)
@@ -77,7 +86,9 @@ def unusable_tools(policy: Policy) -> Iterator[Problem]:
 
 
 def idle_patterns(policy: Policy) -> Iterator[Problem]:
-    """Globs that match nothing: a misspelt `deny` protects nothing."""
+    """Globs that match nothing, and other settings that do nothing: a misspelt `deny` protects nothing."""
+    yield from _idle_settings(policy)
+    yield from _idle_argument_names(policy)
     everywhere: dict[str, set[str]] = {"tools": set(), "prompts": set()}
     for name, entries in policy.catalog.by_server.items():
         server = policy.config.servers[name]
@@ -99,6 +110,74 @@ def idle_patterns(policy: Policy) -> Iterator[Problem]:
         for kind, rules, at in (("tools", persona, ()), ("prompts", persona.prompts, ("prompts",))):
             yield from _unmatched(("personas", name, *at, "allow"), rules.allow or (), everywhere[kind])
             yield from _unmatched(("personas", name, *at, "deny"), rules.deny, everywhere[kind])
+
+
+def _idle_argument_names(policy: Policy) -> Iterator[Problem]:
+    """Where no tool declares an argument, there is nothing to compare a name with."""
+    config, tools = policy.config, policy.catalog.tools
+    for name in policy.catalog.by_server:
+        declared = _arguments_of(tool for tool in tools if tool.server == name)
+        declared |= {
+            str(dig(argument, "name"))
+            for prompt in policy.catalog.offers[name].prompts
+            for argument in elements(prompt.get("arguments"))
+        }
+        if any(_arguments_of([tool]) for tool in tools if tool.server == name):
+            for index, glob in enumerate(config.servers[name].audit_args):
+                if not audited_names(declared, (glob,)):
+                    problem = f"no tool has an argument {glob!r}, so it records nothing."
+                    yield Problem(
+                        ("servers", name, "audit_args", index), f"{problem} {choose_from(glob, sorted(declared))}"
+                    )
+        for index, rule in enumerate(config.servers[name].rules):
+            matches = compile_globs(rule.tools).match
+            ruled = (tool for tool in tools if tool.server == name and matches(tool.name))
+            yield from _unknown_in(("servers", name, "rules", index, "when"), rule.when, _arguments_of(ruled))
+    for name, persona in config.personas.items():
+        for index, rule in enumerate(persona.rules):
+            matches = compile_globs(rule.tools).match
+            ruled = (tool for tool in tools if any(map(matches, tool.spellings)))
+            yield from _unknown_in(("personas", name, "rules", index, "when"), rule.when, _arguments_of(ruled))
+
+
+def _unknown_in(at: Location, condition: str, declared: set[str]) -> Iterator[Problem]:
+    """A rule that asks whether a misspelt argument is there never applies."""
+    for name in sorted(set(_ARGUMENT.findall(condition)) - declared - {""}) if declared else ():
+        yield Problem(at, f"no tool under this rule has the argument {name!r}. {choose_from(name, sorted(declared))}")
+
+
+def _arguments_of(tools: Iterable[Entry]) -> set[str]:
+    return {name for tool in tools for name in members(dig(tool.definition, "inputSchema", "properties"))}
+
+
+def _idle_settings(policy: Policy) -> Iterator[Problem]:
+    config = policy.config
+    for index, origin in enumerate(config.allowed_origins):
+        if not _ORIGIN.fullmatch(origin):
+            problem = f"no page has the origin {origin!r}. Write each in full, like https://app.example.com"
+            yield Problem(("allowed_origins", index), problem)
+    for name, server in config.enabled_servers.items():
+        if server.url and "concurrent_writes" in server.model_fields_set:
+            problem = "this has no effect on a `url` server. Use `concurrency` to limit its calls."
+            yield Problem(("servers", name, "concurrent_writes"), problem)
+        if not server.url and server.transport != "auto":
+            yield Problem(("servers", name, "transport"), "this has no effect without `url`. Remove it.")
+        yield from _schemeless(("servers", name, "resources"), server.resources)
+    for name, persona in config.personas.items():
+        if persona.listed and persona.catalog != "search":
+            yield Problem(
+                ("personas", name, "listed"),
+                "this has no effect without `catalog: search`. To hide tools, use `allow`.",
+            )
+        yield from _schemeless(("personas", name, "resources"), persona.resources)
+
+
+def _schemeless(at: Location, lists: Filter) -> Iterator[Problem]:
+    for key, globs in (("allow", lists.allow or ()), ("deny", lists.deny)):
+        for index, glob in enumerate(globs):
+            if not _URI_START.match(glob):
+                problem = f"{glob!r} matches no URI, as each starts with a scheme. Start it with one, or with `*`."
+                yield Problem((*at, key, index), problem)
 
 
 def _unmatched(at: Location, globs: tuple[str, ...], names: set[str]) -> Iterator[Problem]:
