@@ -2,13 +2,22 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 
 from gateway.hosts.envelope import is_log_level
 from gateway.hosts.peer import Peer
 from gateway.pipeline.pipeline import Pipeline
+from gateway.pipeline.refusal import TOO_DEEP
 from gateway.ports import Channel, Host
 from gateway.protocol import eras, messages
-from gateway.protocol.errors import INVALID_PARAMS, INVALID_REQUEST, MalformedMessage, RpcError, method_not_found
+from gateway.protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    MalformedMessage,
+    RpcError,
+    method_not_found,
+)
 from gateway.protocol.from_host import Answer, Message, Request
 from gateway.protocol.rawjson import Object
 from gateway.protocol.revisions import STATELESS, WITH_BATCHES
@@ -28,10 +37,15 @@ class Dispatcher:
                 result = self._answer_here(host, request)
             else:
                 result = await self.pipeline.serve(host, request, channel)
+            return messages.result(request.id, eras.result_for(host.revision, method, result)), None
+        except RecursionError:
+            # Shaping can open parts of a server's answer that nothing had opened before.
+            shaped = RpcError(INTERNAL_ERROR, TOO_DEEP)
         except RpcError as error:
-            shaped = eras.error_for(host.revision, method, error)
-            return messages.error(request.id, shaped), shaped.code
-        return messages.result(request.id, eras.result_for(host.revision, method, result)), None
+            shaped = error
+            with suppress(RecursionError):
+                shaped = eras.error_for(host.revision, method, error)
+        return messages.error(request.id, shaped), shaped.code
 
     def welcome(self, host: Host, request: Request) -> bytes:
         """The response to `initialize`."""

@@ -55,6 +55,8 @@ class Hooks:
             try:
                 if await _run(hook, "before_call", call) is not None or not isinstance(call.arguments, dict):
                     raise TypeError("before_call must return nothing, and leave call.arguments a dict")
+                # What it left there must still be JSON.
+                encode(call.arguments)
             except Denied as denial:
                 return Decision("deny", ("hooks", index), f"Refused: {denial}".encode(errors="replace").decode())
             except Exception as error:

@@ -9,7 +9,7 @@ from gateway.protocol.errors import RpcError
 from gateway.protocol.rawjson import Object, dig, members
 from gateway.protocol.revisions import RELATED_TASK
 
-_POLL_BOUNDS = (0.05, 5.0)
+_POLL_BOUNDS_MS = (50, 5000)
 
 
 async def run_session_task(relay: Relay, method: str, params: Object) -> Object:
@@ -43,8 +43,8 @@ async def poll_stateless_task(relay: Relay, created: Object, answer: Callable[[O
                 await relay.send("tasks/update", {**task, "inputResponses": await answer(asked)})
                 answered |= asked.keys()
             interval = dig(state, "pollIntervalMs")
-            seconds = interval / 1000 if isinstance(interval, int | float) else 0.5
-            await asyncio.sleep(min(max(seconds, _POLL_BOUNDS[0]), _POLL_BOUNDS[1]))
+            wanted = interval if isinstance(interval, int | float) else 500
+            await asyncio.sleep(min(max(wanted, _POLL_BOUNDS_MS[0]), _POLL_BOUNDS_MS[1]) / 1000)
     except (asyncio.CancelledError, RpcError):
         relay.send_later("tasks/cancel", task)
         raise

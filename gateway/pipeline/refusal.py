@@ -3,6 +3,7 @@
 from gateway.protocol.errors import INTERNAL_ERROR, RpcError
 
 OUTCOME_UNKNOWN = "Outcome unknown: the call may have run. Check before repeating it."
+TOO_DEEP = "The server answered, but its answer nests too deeply to be relayed. The request need not be repeated."
 
 
 class Refusal(RpcError):

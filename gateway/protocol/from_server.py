@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from gateway.protocol.framing import Oversized, id_at_either_end
+from gateway.protocol.rawjson import as_utf8
 
 
 class ServerMessage(msgspec.Struct):
@@ -32,7 +33,7 @@ def parse(data: bytes) -> list[ServerMessage]:
     try:
         parsed = _decode_bounded(data)
     except ValueError:
-        parsed = _decode_bounded(mend(data))
+        parsed = _decode_bounded(as_utf8(mend(data)))
     return parsed if isinstance(parsed, list) else [parsed]
 
 

@@ -55,6 +55,9 @@ def members(item: Any) -> Object:
             return _split_object(item)
         except msgspec.ValidationError:
             return {}
+        except ValueError:
+            # Keys are decoded, and one may not be UTF-8.
+            return _split_object(as_utf8(bytes(item)))
     return dict(item) if isinstance(item, dict) else {}
 
 
