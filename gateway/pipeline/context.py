@@ -11,6 +11,7 @@ from gateway.pipeline.record import CallRecord
 from gateway.pipeline.seals import Consent, RoundState
 from gateway.policy.decision import Policy
 from gateway.policy.view import View
+from gateway.policy.withholding import withhold_resources
 from gateway.ports import Channel, Host
 from gateway.protocol.capabilities import ELICIT
 from gateway.protocol.errors import INVALID_PARAMS, RpcError
@@ -47,8 +48,11 @@ class Context(msgspec.Struct):
     connection: Connection | None = None
 
     def clean(self, body: Object) -> int:
-        """Sanitises what is about to go to the host."""
-        if replaced := self.sanitiser.clean(body, self.identity.secrets if self.identity else ()):
+        """Takes denied resources out of what is about to go to the host, and sanitises the rest."""
+        replaced = 0
+        if self.policy.has_resource_lists and (server := self.record.fields.server):
+            replaced = withhold_resources(self.policy, self.host.caller.persona, server, body)
+        if replaced := replaced + self.sanitiser.clean(body, self.identity.secrets if self.identity else ()):
             self.record.redacted(replaced)
         return replaced
 
