@@ -19,7 +19,11 @@ from benchmarks.cases import ERAS, Era, Stage
 from benchmarks.document import TOKEN
 from benchmarks.issuer import issuer_and_token
 from benchmarks.rig import BIN, CACHE, HERE, Command, Rig, answers, free_port, listens, pinned, run
+from gateway.config.loading import load
+from gateway.config.secrets import marker
 from gateway.identity.keys import hash_key
+from gateway.sanitising.sanitiser import seal_from
+from gateway.store.state import open_state
 
 # A server, as a host's configuration file has it.
 Entry = dict[str, str | list[str]]
@@ -106,8 +110,9 @@ def wicket(rig: Rig, stage: Stage, **more: object) -> Iterator[Endpoint]:
         serve, started = pinned(rig.gateway_core, [BIN / "wicket", "serve", "-c", config]), time.monotonic()
         with rig.running("wicket", serve, lambda: answers(f"http://{address}/readyz")) as process:
             headers, took = {"Authorization": f"Bearer {key}"}, time.monotonic() - started
+            seal = seal_from(open_state(load(config).config).key("secret.key"))
             yield Endpoint(
-                f"http://{address}/mcp", process, headers, "echo__", "wicket.echo+", took, "[REDACTED:github-token]"
+                f"http://{address}/mcp", process, headers, "echo__", "wicket.echo+", took, marker("github-token", seal)
             )
 
 

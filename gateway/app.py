@@ -56,10 +56,9 @@ async def running(
     setup = in_force.setup
     in_force.hooks.construct()
     state = state or open_state(setup.config)
+    in_force.start_masking(state.key("secret.key"))
     with ExitStack() as stack:
-        tracing = stack.enter_context(
-            tracing_if_wanted(lambda text: in_force.setup.secrets.mask(text), is_http="://" in serving)
-        )
+        tracing = stack.enter_context(tracing_if_wanted(is_http="://" in serving))
         journal, shipper = stack.enter_context(recording(state, setup.config.audit))
         presence = Presence(state)
         stack.callback(presence.close)

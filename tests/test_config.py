@@ -131,7 +131,15 @@ def test_call_from_the_command_line(wicket):
 def test_which_values_are_secrets(tmp_path):
     hidden = ["/Zx81kQp0aLm/Vb72RtYc3Nw", "tok3nAsUserName0123456789", "sk-in-a-header", "/from-a-file"]
     (tmp_path / "token").write_text(hidden[3])
-    hidden += ["ntn-in-json", "in-ado-net", "in-libpq", "in-jdbc-1", "in-ipv6-1", "my-sql-1", ":postgres@"]
+    hidden += [
+        "ntn-in-json",
+        "in-ado-net",
+        "in-libpq",
+        "in-jdbc-1",
+        "in-ipv6-1",
+        "my-sql-1",
+        "postgres:postgres@db/app",
+    ]
     embedded = {
         "HEADERS": '{"Authorization": "Bearer ntn-in-json", "Version": "2022-06-28"}',
         "A": "Server=db;Password=in-ado-net",

@@ -13,6 +13,7 @@ from gateway.store import control
 from gateway.store.database import migrate
 from tests.support.gateway import eventually
 from tests.support.hosts import ACCEPTED, ERAS, FORM, META, SESSION, text_of
+from tests.support.markers import unsealed
 from tests.support.servers import ROOT, node_server, tool
 
 SECRET = "correct-horse-battery"
@@ -127,7 +128,7 @@ def test_rates_and_concurrency_by_caller_persona_tool_and_server(wicket):
 
 def test_a_secret_in_a_servers_environment_does_not_reach_the_host(wicket):
     host = wicket.serve({"all": {**node_server("server-everything"), "env": {"SERVICE_TOKEN": SECRET}}}).host()
-    assert json.loads(host.text("all__get-env"))["SERVICE_TOKEN"] == "[REDACTED:secret]"
+    assert unsealed(json.loads(host.text("all__get-env"))["SERVICE_TOKEN"]) == "[REDACTED:secret]"
     assert wicket.records()[-1]["redactions"] == 1
 
 

@@ -16,6 +16,7 @@ from gateway.config.problems import SetupError
 from gateway.importing.hosts import HOSTS
 from tests.support.gateway import eventually, key_of
 from tests.support.hosts import RawHost
+from tests.support.markers import unsealed
 from tests.support.servers import BIN, node_server, program
 
 TOKEN = "tok_9fQ2xL7mZp41Rw8sKd03Yv"
@@ -333,7 +334,7 @@ def test_the_env_file_fills_variables_and_is_followed(wicket):
     host = wicket.serve({"p": wicket.puppet().entry | {"env": env}}).host()
     (wicket.folder / ".env").write_text("\ufeffONLY=file\r\nexport BOTH=file\r\nSOME_TOKEN='hunter22'\r\n")
     seen = eventually(lambda: (seen := json.loads(host.text("p__env")))["A"] == "file" and seen)
-    assert (seen["B"], seen["C"], "ONLY" in seen) == ("environment", "[REDACTED:secret]", False)
+    assert (seen["B"], unsealed(seen["C"]), "ONLY" in seen) == ("environment", "[REDACTED:secret]", False)
 
 
 def test_a_bad_env_file_matters_only_to_a_missing_variable(home):

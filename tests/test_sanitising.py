@@ -21,7 +21,7 @@ from gateway.protocol.rawjson import encode, members
 from gateway.sanitising.formats import CREDENTIALS, PERSONAL
 from gateway.sanitising.invisible import ORDINARY, SUSPECT
 from gateway.sanitising.output_schema import fit_schema
-from gateway.sanitising.sanitiser import Sanitiser
+from gateway.sanitising.sanitiser import Sanitiser, seal_from
 from gateway.sanitising.size_cap import cap
 from gateway.sanitising.text import TextCleaner
 
@@ -100,7 +100,6 @@ def test_each_format_is_replaced_however_it_is_written(kind, sample):
     nested = json.dumps(f"é\n{sample}, b").replace("/", "\\/")
     assert json.loads(cleaned(nested, THOROUGH)) == expected
     assert json.loads(json.loads(cleaned(json.dumps(nested), THOROUGH))) == expected
-    assert DEFAULT.holds_marker({"a": [{"b": expected}]})
 
 
 def test_every_format_has_a_sample():
@@ -186,8 +185,18 @@ def test_custom_patterns_see_decoded_text_and_spare_markers():
     sanitiser = Sanitiser(Sanitise(patterns={"shout": "[A-Z]{8}", "line": r"(?m)^id\s(\d+)$", "ab": r"\bab"}), SECRETS)
     assert cleaned("LOUDNESS\nid\t7\nx", sanitiser) == "[REDACTED:shout]\n[REDACTED:line]\nx"
     assert cleaned("ab" * 1000, sanitiser) == "[REDACTED:ab]"
-    assert sanitiser.holds_marker({"[REDACTED:line]": 1})
-    assert not DEFAULT.holds_marker({"text": "[REDACTED] [REDACTED:line]"})
+
+
+def test_only_a_sealed_marker_is_taken_for_the_gateways_own():
+    ours, theirs = (Sanitiser(Sanitise(patterns={"hex": "[0-9a-f]{8}"}), SECRETS) for _ in range(2))
+    ours.seal, theirs.seal = seal_from(b"ours"), seal_from(b"theirs")
+    for text in (GITHUB, "hunter2/pw", "a\u202e", "0123abcd"):
+        assert ours.holds_marker({"a": [{"b": cleaned(text, ours)}]})
+        assert ours.holds_marker({cleaned(text, ours): 1})
+        assert not ours.holds_marker({"a": cleaned(text, theirs)})
+    assert not ours.holds_marker({"text": "[REDACTED] [REDACTED:secret] [REDACTED:hex]"})
+    assert cap(result := arriving({"content": [{"type": "text", "text": "x" * 2000}]}), 600, ours.seal)
+    assert all(ours.holds_marker({"text": text}) for text in texts(result))
 
 
 def test_only_the_offending_text_changes():
@@ -315,7 +324,7 @@ def test_the_cap_cuts_between_characters_and_says_so(escaped):
         start, notice = texts(result)
         assert text.startswith(start.removesuffix("[REDACTED:cut]"))
         assert "the end of the text" in notice
-        assert DEFAULT.holds_marker({"text": start})
+        assert start.endswith("[REDACTED:cut]")
         assert not cap(result, limit)
 
 
@@ -365,6 +374,6 @@ def test_bad_settings_are_explained(setting, complaint, tmp_path):
 
 
 def test_ordinary_settings_are_not_taken_for_secrets(tmp_path):
-    env = {"MAX_TOKENS": "100000", "AUTH_MODE": "oauth2", "MODEL": "text-embedding-3-small", "ID": noise(24)}
+    env = {"MAX_TOKENS": "100000", "AUTH_MODE": "oauth2", "MODEL": "text-embedding-3-small", "ACME": noise(24)}
     config = json.dumps({"servers": {"a": {"command": "a", "env": env}}}).encode()
     assert parse(config, tmp_path / "wicket.yaml", credentials_for=()).secrets.values == (noise(24),)

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.gateway import eventually, key_of, reloaded
 from tests.support.hosts import ERAS, text_of
+from tests.support.markers import unsealed
 from tests.support.servers import BIN, ROOT
 
 
@@ -89,7 +90,7 @@ def test_a_call_goes_on_once_its_link_is_followed(gateway, provider, era):
 def test_an_expired_token_is_refreshed_once_and_never_shown(gateway, provider):
     connect(gateway, provider, "admin")
     host = gateway.host()
-    assert host.text(named(host, "each", "leak")) == "[REDACTED:secret]"
+    assert unsealed(host.text(named(host, "each", "leak"))) == "[REDACTED:secret]"
     tool, before = named(host, "each"), provider.get("/control?expire").json()["refreshes"]
     assert {text_of(call.result()) for call in [host.begin(tool) for _ in range(12)]} == {"admin"}
     after = provider.get("/control").json()

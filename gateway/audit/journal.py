@@ -17,6 +17,7 @@ from gateway.audit.chain import FIRST_PREVIOUS, FORMAT, AuditKey, Head, file_nam
 from gateway.audit.reserve import Reserve
 from gateway.config.problems import SetupError
 from gateway.protocol.rawjson import encode
+from gateway.sanitising.masking import mask_record
 from gateway.store.state import StateDirectory, replace_file
 
 log = logging.getLogger(__name__)
@@ -109,7 +110,7 @@ class Journal:
     def event(self, kind: str, /, **details: Any) -> None:
         """Records something that happened whether or not it can be recorded."""
         with suppress(JournalUnavailable):
-            self.record(kind.encode(), fields(details))
+            self.record(kind.encode(), fields(mask_record(details)))
 
     def sync(self) -> "asyncio.Future[None]":
         """Done once everything written so far is on disk. Concurrent callers share one sync."""

@@ -18,6 +18,7 @@ from gateway.audit.shelf import shelf_of
 from gateway.audit.tallies import Progress
 from gateway.audit.times import to_micros
 from gateway.config.problems import SetupError
+from gateway.sanitising.masking import mask_record
 from gateway.store.database import Database
 from gateway.store.index import entries, files, kinds, marks
 from gateway.store.state import StateDirectory
@@ -173,7 +174,8 @@ class AuditQueries:
                         if record["type"] == "intent":
                             record["outcome"] = "unknown"
                         if record["time"] and (record.get("call") or "") == call:
-                            found[number] = record
+                            # It may have been written before something in it was known for a secret.
+                            found[number] = mask_record(record)
         self._damaged.update(row[2] for row in rows if row[1] not in found)
         return [found[row[1]] for row in rows if row[1] in found]
 

@@ -8,8 +8,10 @@ from typing import Any
 import msgspec
 
 from gateway.config.loading import Setup
+from gateway.config.sanitise import Sanitise
 from gateway.protocol.offer import Offer
 from gateway.protocol.rawjson import encode
+from gateway.sanitising.sanitiser import Sanitiser
 
 # Structure rather than text: a password of "postgres" must not rename the tool `postgres_query`.
 _STRUCTURAL = ("name", "type", "$ref", "protocol")
@@ -19,7 +21,10 @@ _OWN_FOLDER = r"[/\\](?P<server>[\w-]+)[/\\](callers[/\\])?[\w@%-]+\.(work\b|pac
 
 class Portable:
     def __init__(self, setup: Setup) -> None:
-        self._secrets = setup.secrets
+        # Invisible characters stay for the reviewer to see. Personal data is masked on its way to hosts.
+        self._sanitiser = Sanitiser(
+            Sanitise(credentials=setup.config.sanitise.credentials, invisible=False), setup.secrets
+        )
         places = {"state_dir": setup.config.state_dir, "config_dir": setup.directory, "home": Path.home()}
         # A folder just below the root, such as /app or /tmp, says nothing about a machine.
         self._paths = {f"{{{{{name}}}}}": str(path) for name, path in places.items()}
@@ -31,7 +36,13 @@ class Portable:
         self._own_folder = re.compile(re.escape(self._servers) + _OWN_FOLDER)
 
     def for_lock(self, offer: Offer) -> Offer:
-        return _edit_offer(offer, (self._servers, *self._hidden, *self._secrets.values), self._hide)
+        return _edit_offer(self.masked(offer), (self._servers, *self._hidden), self._hide)
+
+    def masked(self, offer: Offer) -> Offer:
+        text = encode(offer)
+        if self._sanitiser.clean_json(text) is text:
+            return offer
+        return Offer(**_edit(msgspec.structs.asdict(offer), self._sanitiser.clean_text))
 
     def for_hosts(self, offer: Offer) -> Offer:
         """Puts this machine's paths back. Secrets stay masked."""
@@ -39,7 +50,7 @@ class Portable:
 
     def _hide(self, text: str) -> str:
         text = self._own_folder.sub(self._for_any_caller, text)
-        return self._finder.sub(lambda match: self._hidden[match[1]], self._secrets.mask(text))
+        return self._finder.sub(lambda match: self._hidden[match[1]], text)
 
     def _for_any_caller(self, folder: re.Match[str]) -> str:
         return str(self._packages / folder["server"] / folder["tree"]) if folder["tree"] else "."

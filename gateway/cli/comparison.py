@@ -10,6 +10,7 @@ from gateway.config.problems import SetupError
 from gateway.policy.comparing import Difference, differences
 from gateway.policy.decision import Policy
 from gateway.protocol.text import printable
+from gateway.sanitising.masking import mask_secrets
 
 
 def compare_with(old_path: Path, setup: Setup, policy: Policy) -> list[Difference]:
@@ -21,7 +22,7 @@ def compare_with(old_path: Path, setup: Setup, policy: Policy) -> list[Differenc
             f"{old_path} has the server {missing[0]}, which no lock describes. Put its lock at {old.lock_path}."
         )
     found = differences(Policy(old.config, Catalog(old.config, offers)), policy)
-    return [Difference(*(setup.secrets.mask(old.secrets.mask(text)) for text in item)) for item in found]
+    return [Difference(*(mask_secrets(setup.secrets.mask(old.secrets.mask(text))) for text in item)) for item in found]
 
 
 def as_markdown(found: list[Difference]) -> Iterator[str]:

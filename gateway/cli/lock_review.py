@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import click
+from msgspec import Raw
 
 from gateway.catalog.drift import Change, compare
 from gateway.catalog.entries import Catalog
@@ -23,7 +24,9 @@ from gateway.locking.wording import findings
 from gateway.policy.decision import Policy
 from gateway.policy.review import clashes, idle_patterns, unusable_tools
 from gateway.protocol.offer import Offer
+from gateway.protocol.rawjson import encode
 from gateway.protocol.text import printable
+from gateway.sanitising.masking import mask, mask_json
 
 _COLOURS = {"+": "green", "-": "red", "!": "yellow"}
 
@@ -72,7 +75,7 @@ class LockReview:
         else:
             say(f"The lock is not up to date. Review it with `{setup.command('lock')}`.")
         if self._choices.as_json:
-            print_json({"ok": self._is_settled, "servers": self._summary})
+            print_json({"ok": self._is_settled, "servers": Raw(mask_json(encode(self._summary)))})
         return self._is_settled
 
     def _review(self, name: str, live: Offer, report: Report, foreign_tools: set[str]) -> None:
@@ -138,7 +141,7 @@ class LockReview:
 
     def _agrees(self, question: str, option: str) -> bool:
         try:
-            return self._choices.yes or click.confirm(printable(question), err=True)
+            return self._choices.yes or click.confirm(printable(mask(question)), err=True)
         except click.Abort:
             if sys.stdin.isatty():
                 raise
@@ -165,7 +168,7 @@ class LockReview:
         if problems := list(clashes(policy)):
             raise SetupError("\n".join([*map(setup.describe, problems), "The lock was not written."]))
         for problem in (*unusable_tools(policy), *idle_patterns(policy)):
-            say(f"warning: {setup.describe(problem)}")
+            say(f"warning: {mask(setup.describe(problem))}")
         if self._offers != self._lock.servers or not setup.lock_path.exists():
             write_lock(setup.lock_path, Lock(FORMAT, self._offers))
             say(f"Wrote {setup.lock_path}. Review it, and keep it in version control.")
@@ -176,7 +179,7 @@ class LockReview:
         return Policy(self._setup.config, Catalog(self._setup.config, offers))
 
     def _show(self, line: str, *, bold: bool = False) -> None:
-        click.secho(printable(line), fg=_COLOURS.get(line.lstrip()[:1]), bold=bold, err=self._choices.as_json)
+        click.secho(printable(mask(line)), fg=_COLOURS.get(line.lstrip()[:1]), bold=bold, err=self._choices.as_json)
 
 
 def _tools_of_others(server: str, policy: Policy) -> set[str]:

@@ -45,4 +45,6 @@ def main() -> None:
     try:
         wicket(prog_name="wicket")
     except SetupError as error:
-        sys.exit(str(error))
+        from gateway.sanitising.masking import mask_secrets
+
+        sys.exit(mask_secrets(str(error)))

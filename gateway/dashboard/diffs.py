@@ -9,6 +9,7 @@ import msgspec
 from gateway.catalog.drift import compare
 from gateway.protocol.offer import Offer
 from gateway.protocol.rawjson import encode_canonically, indented_lines
+from gateway.sanitising.masking import mask
 
 _MAX_DIFFS = 50
 _MAX_DIFF_LINES = 2000
@@ -21,7 +22,7 @@ def drift_diffs(locked: Offer, live: Offer) -> list[dict[str, Any]]:
             sides = [_as_lines(offer.named(change.kind).get(change.name)) for offer in (locked, live)]
         else:
             sides = [(getattr(offer, change.what) or "").split("\n") for offer in (locked, live)]
-        diffs.append({"change": str(change), "rows": _side_by_side(*(side[:_MAX_DIFF_LINES] for side in sides))})
+        diffs.append({"change": mask(str(change)), "rows": _side_by_side(*(side[:_MAX_DIFF_LINES] for side in sides))})
     return diffs
 
 
@@ -31,7 +32,7 @@ def _as_lines(definition: Any) -> list[str]:
 
 def _side_by_side(old: list[str], new: list[str]) -> list[dict[str, Any]]:
     return [
-        {"locked": left, "live": right, "is_changed": tag != "equal"}
+        {"locked": left and mask(left), "live": right and mask(right), "is_changed": tag != "equal"}
         for group in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(3)
         for tag, a, b, c, d in group
         for left, right in zip_longest(old[a:b], new[c:d])

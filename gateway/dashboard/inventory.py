@@ -10,8 +10,8 @@ from gateway.pipeline.pipeline import Pipeline
 from gateway.pipeline.status import servers_of, status_of
 from gateway.policy.decision import Policy
 from gateway.ports import Caller, Host
-from gateway.protocol.rawjson import value_of
 from gateway.protocol.revisions import STATELESS
+from gateway.sanitising.masking import mask
 
 if TYPE_CHECKING:
     from gateway.cluster.replica import Replica
@@ -61,10 +61,9 @@ class Inventory:
     def _seen_here(self, name: str) -> Data:
         pipeline, in_force, drift = self._pipeline, self._pipeline.in_force, self._pipeline.watch.drift
         upstream, live = pipeline.pool.upstreams.get(name), drift.last_offers.get(name)
-        said = {"lines": [in_force.setup.secrets.mask(line) for line in (upstream.stderr if upstream else ())]}
-        in_force.sanitiser.clean(said)
+        said = list(map(mask, upstream.stderr if upstream else ()))
         diffs = drift_diffs(in_force.lock.servers[name], live) if upstream and live and drift.drift_of(name) else []
-        return {"stderr": value_of(said["lines"]), "diffs": diffs}
+        return {"stderr": said, "diffs": diffs}
 
     def tool(self, name: str) -> Data:
         entry = self._policy.find(None, "tools", name)

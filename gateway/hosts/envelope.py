@@ -19,6 +19,7 @@ from gateway.protocol.revisions import (
     SESSION_REVISIONS,
     STATELESS,
 )
+from gateway.sanitising.masking import cut
 
 Headers = dict[bytes, bytes]
 
@@ -86,7 +87,9 @@ def _labels(info: Any) -> tuple[str | None, str | None]:
     if type(info) is not dict:
         return None, None
     name, version = info.get("name"), info.get("version")
-    return name[:_MAX_LABEL] if type(name) is str else None, version[:_MAX_LABEL] if type(version) is str else None
+    return cut(name, _MAX_LABEL) if type(name) is str else None, cut(version, _MAX_LABEL) if type(
+        version
+    ) is str else None
 
 
 def _capabilities(declaration: dict[str, Any]) -> Capabilities:

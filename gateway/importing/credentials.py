@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote_plus
 
-from gateway.config.finding_secrets import find_secrets
+from gateway.config.finding_secrets import secret_values
 from gateway.config.schema import Config
 from gateway.config.servers import Server
 from gateway.config.variables import escaped, pieces
@@ -41,7 +41,7 @@ def move_secrets(candidate: Candidate, taken: Iterable[str]) -> dict[str, str]:
         for text, reference in pieces(value):
             written += without_secret(key, text)
             name, _, default = (reference or "").partition(":-")
-            if default and find_secrets(Config(), [(name, default), (key, default)]).given:
+            if default and secret_values(Config(), [(name, default), (key, default)]):
                 candidate.notes.append(f"The default of {name} is a secret, so it now has a variable of its own.")
                 written += reference_to(default, key)
             elif reference is not None:
@@ -67,7 +67,7 @@ def _secrets_in(settings: ServerSettings) -> list[str]:
     server = Server.model_construct(
         args=tuple(words), env=settings.get("env", {}), headers=settings.get("headers", {}), url=settings.get("url")
     )
-    return list(find_secrets(Config.model_construct(servers={"s": server}), [("", word) for word in words]).given)
+    return secret_values(Config.model_construct(servers={"s": server}), [("", word) for word in words])
 
 
 def _is_short_secret(key: str, value: str) -> bool:
@@ -84,4 +84,4 @@ def _may_hide_one(key: str, value: str) -> bool:
 
 
 def _names_a_secret(key: str) -> bool:
-    return bool(find_secrets(Config(), [(key, "abc123")]).given)
+    return bool(secret_values(Config(), [(key, "abc123")]))

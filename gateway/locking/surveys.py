@@ -20,6 +20,7 @@ from gateway.packages.working_folder import is_packaged, tie_to_folder
 from gateway.protocol.offer import Offer, Tree
 from gateway.protocol.revisions import STATELESS
 from gateway.protocol.text import printable
+from gateway.sanitising.masking import mask
 from gateway.store.state import open_state
 from gateway.upstreams.failures import UpstreamFailure
 from gateway.upstreams.server import Upstream
@@ -41,7 +42,7 @@ async def survey_servers(
     state, portable, turns = open_state(setup.config), Portable(setup), asyncio.Semaphore(_AT_ONCE)
 
     def failed(*problems: Problem) -> SetupError:
-        return SetupError("\n".join(printable(setup.secrets.mask(setup.describe(problem))) for problem in problems))
+        return SetupError("\n".join(printable(mask(setup.describe(problem))) for problem in problems))
 
     async def tree_for(name: str) -> Tree | None:
         settings, locked = setup.config.servers[name], lock.servers.get(name)
@@ -68,7 +69,7 @@ async def survey_servers(
         except UpstreamFailure as failure:
             last_words = [f"    {line}" for line in list(upstream.stderr)[-_STDERR_SHOWN:]]
             lines = [setup.describe(Problem(("servers", name), f"{failure}.")), *last_words]
-            return SetupError("\n".join(printable(setup.secrets.mask(line)) for line in lines))
+            return SetupError("\n".join(printable(mask(line)) for line in lines))
         if objection := version_objection(upstream.settings, None, offer.version):
             return failed(Problem(("servers", name, "version"), f"{objection}. Change one of the two."))
         return replace(portable.for_lock(offer), tree=tree)

@@ -7,6 +7,8 @@ from decimal import InvalidOperation
 from time import monotonic
 from typing import Any
 
+from msgspec import Raw
+
 from gateway.catalog.entries import Entry
 from gateway.config.problems import SetupError
 from gateway.pipeline.context import Context
@@ -18,6 +20,7 @@ from gateway.pipeline.seals import Consent, invalid_state
 from gateway.protocol.capabilities import ELICIT
 from gateway.protocol.rawjson import Object, decode_exactly, dig, encode, encode_canonically, indented_lines
 from gateway.protocol.text import describe_size, printable
+from gateway.sanitising.masking import mask, mask_json
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +51,8 @@ class Approving:
         if len(exactly) > _MAX_ARGUMENTS:
             problem = f"This call needs approval, and its arguments are over {describe_size(_MAX_ARGUMENTS)}."
             raise Refusal("denied", f"{problem} Send less at a time.")
-        binding = hashlib.sha256(exactly).hexdigest()
+        # The binding is to the exact arguments. What is stored and shown is masked.
+        binding, reason = hashlib.sha256(exactly).hexdigest(), reason and mask(reason)
         may_confirm = context.policy.config.personas[context.record.persona].approved_by == "caller"
         try:
             if context.state and (carried := context.state.consent) and carried.binding == binding:
@@ -63,7 +67,9 @@ class Approving:
                 _require_yes(await aside(context.ask_user(question)))
                 consent = Consent(binding, "confirmed", host.caller.name)
             else:
-                consent = await self._from_approver(context, entry, binding, encode(arguments).decode(), reason, aside)
+                consent = await self._from_approver(
+                    context, entry, binding, mask_json(encode(arguments)).decode(), reason, aside
+                )
         except SetupError as error:
             log.error("%s", error)
             raise Refusal(
@@ -120,7 +126,7 @@ class Approving:
 
 def _question(entry: Entry, arguments: object, reason: str | None) -> Object:
     lines = [f"Allow {entry.exposed} with these arguments? {reason or ''}".strip()]
-    lines += indented_lines(arguments)
+    lines += indented_lines(Raw(mask_json(encode(arguments))))
     return {"message": "\n".join(map(printable, lines)), "requestedSchema": {"type": "object", "properties": {}}}
 
 

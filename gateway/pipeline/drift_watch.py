@@ -10,6 +10,7 @@ from gateway.pipeline.in_force import PolicyInForce
 from gateway.ports import Verdict
 from gateway.protocol.offer import KINDS, LIST_OF, Offer
 from gateway.protocol.revisions import STATELESS
+from gateway.sanitising.masking import mask_and_cut
 from gateway.upstreams.slot import Slot, SlotKey
 
 _MAX_REPORTED = 100
@@ -31,7 +32,9 @@ class DriftWatch:
         server, settings, in_force = slot.key.server, slot.upstream.settings, self._in_force
         offer, locked = in_force.portable.for_lock(offer), in_force.lock.servers[server]
         changes = list(compare(locked, offer))
-        self._report(slot, [str(change)[:200] for change in changes if change.is_drift][:_MAX_REPORTED], live_keys)
+        self._report(
+            slot, [mask_and_cut(str(change), 200) for change in changes if change.is_drift][:_MAX_REPORTED], live_keys
+        )
         if any(change.is_drift for change in changes):
             self.last_offers[server] = offer
         withheld = version_objection(settings, locked.version, offer.version)

@@ -4,6 +4,7 @@ import logging
 
 from gateway.audit.journal import Journal
 from gateway.pipeline.in_force import PolicyInForce
+from gateway.sanitising.masking import mask, mask_and_cut
 from gateway.telemetry.webhooks import Webhooks
 
 log = logging.getLogger(__name__)
@@ -16,7 +17,7 @@ class Events:
         self._journal = journal
 
     def drift(self, server: str, changes: list[str]) -> None:
-        setup = self._in_force.setup
+        setup, changes = self._in_force.setup, list(map(mask, changes))
         settings = setup.config.servers[server]
         is_accepted = settings.on_drift == "accept"
         self._journal.event("drift", server=server, changes=changes, accepted=is_accepted)
@@ -32,7 +33,7 @@ class Events:
 
     def health_changed(self, event: str, server: str, caller: str | None, cause: str) -> None:
         setup = self._in_force.setup
-        cause = setup.secrets.mask(cause)[:500]
+        cause = mask_and_cut(cause, 500)
         self._journal.event(event, server=server, caller=caller, cause=cause)
         if event == "upstream_down":
             owner = setup.config.servers[server].owner
@@ -48,6 +49,6 @@ class Events:
         """Arguments are left out: a chat channel has more readers than the approvers."""
         details = {"approval": approval, "call": call, "caller": caller, "name": tool}
         self._journal.event("approval_requested", **details)
-        why = f" ({reason})" if reason else ""
+        why = f" ({mask(reason)})" if reason else ""
         text = f"{caller} wants to call {tool}{why}. Review it with `wicket approvals list`; its id is {approval}."
         self.webhooks.send(self._in_force.setup.config.webhooks, "approval", text, details)

@@ -23,7 +23,8 @@ _MASKED = Decision(
     "deny",
     ("redaction_marker",),
     "The arguments hold a marker that the gateway put in place of masked text, so this would save the marker over the "
-    "real thing. Leave that part out of the change. Nothing was run.",
+    "real thing. Nothing was run. Do not send this again with the marker removed, altered or filled in: that would "
+    "lose the real text too. Make an edit that touches only other text, or ask the user to make the change.",
 )
 
 

@@ -13,22 +13,32 @@ from gateway.policy.review import lock_errors
 from gateway.policy.view import View
 from gateway.ports import Host
 from gateway.protocol.offer import Offer
-from gateway.sanitising.sanitiser import Sanitiser
+from gateway.sanitising.masking import Masker, use_masker
+from gateway.sanitising.sanitiser import Sanitiser, seal_from
 
 
 class PolicyInForce:
     def __init__(self, setup: Setup, lock: Lock) -> None:
         self.setup, config = setup, setup.config
-        self.lock = lock
+        self.portable = Portable(setup)
+        # A lock may have been written before something in it was known for a secret.
+        self.lock = lock = Lock(
+            lock.format, {name: self.portable.masked(offer) for name, offer in lock.servers.items()}
+        )
         self.directory = Directory(config)
         self.sanitiser = Sanitiser(config.sanitise, setup.secrets)
+        self.masker = Masker(config.sanitise, setup.secrets)
         self.hooks = Hooks(setup)
         self.has_limits_or_hooks = bool(config.hooks) or has_limits(config)
         self.follows_servers = any(server.on_drift == "accept" for server in config.servers.values())
-        self.portable = Portable(setup)
         # As in the lock, except for servers that are followed live.
         self.offers = dict(lock.servers)
         self._build()
+
+    def start_masking(self, key: bytes) -> None:
+        """For a process that serves hosts. `key` is shared by every process that may be sent their writes."""
+        self.sanitiser.seal = seal_from(key)
+        use_masker(self.masker)
 
     def view(self, host: Host) -> View:
         key = host.caller.persona, host.only_server
@@ -46,7 +56,9 @@ class PolicyInForce:
             if is_followed and fresh.lock.servers.get(server) == self.lock.servers[server]:
                 fresh.adopt(server, offer)
         fresh.directory.tokens.inherit(self.directory.tokens)
+        fresh.sanitiser.seal = self.sanitiser.seal
         vars(self).update(vars(fresh))
+        use_masker(self.masker)
 
     def adopt(self, server: str, offer: Offer) -> None:
         self.offers[server] = offer

@@ -18,7 +18,11 @@ def fit_to_tool(context: Context, entry: Entry, result: Object, is_changed: bool
     if "result" in result and "taskId" in result and (inner := members(result["result"])):
         fit_to_tool(context, entry, inner, is_changed)
         result["result"] = inner
-    if entry.max_result and ("content" in result or "structuredContent" in result) and cap(result, entry.max_result):
+    if (
+        entry.max_result
+        and ("content" in result or "structuredContent" in result)
+        and cap(result, entry.max_result, context.sanitiser.seal)
+    ):
         is_changed = context.record.ending.cut = True
     if is_changed and "structuredContent" in result and value_of(result.get("isError")) is not True:
         _fit(context, entry, result)

@@ -18,6 +18,7 @@ from gateway.policy.decision import Decision
 from gateway.ports import MAX_NAMES_RECORDED, Host
 from gateway.protocol.from_host import Request
 from gateway.protocol.rawjson import Object, encode, encode_canonically, members, value_of
+from gateway.sanitising.masking import are_clean, cut, mask, mask_json, mask_record
 from gateway.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 # Text from callers is cut, so that a record's size has a bound.
 _MAX_NAME = 512
+_MAX_ARGUMENT_NAME = 64
 _MAX_AUDITED_VALUE = 1024
 _TRACE_PARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
@@ -140,8 +142,8 @@ class CallRecord:
 
     def about(self, name: str, server: str | None = None, upstream_name: str | None = None) -> None:
         fields = self.fields
-        fields.name, fields.server = name[:_MAX_NAME], server
-        fields.upstream_name = upstream_name and upstream_name[:_MAX_NAME]
+        fields.name, fields.server = cut(name, _MAX_NAME), server
+        fields.upstream_name = upstream_name and cut(upstream_name, _MAX_NAME)
 
     def decided(self, decision: Decision) -> None:
         self.fields.decision, self.fields.rule = decision.effect, decision.rule
@@ -151,11 +153,12 @@ class CallRecord:
 
     def with_arguments(self, arguments: Object, audited: tuple[str, ...]) -> None:
         fields = self.fields
-        fields.arg_names = [name[:64] for name in itertools.islice(arguments, MAX_NAMES_RECORDED)]
+        fields.arg_names = [cut(name, _MAX_ARGUMENT_NAME) for name in itertools.islice(arguments, MAX_NAMES_RECORDED)]
         fields.args_digest = self._recorder.journal.key.digest(encode_canonically(arguments))
         if audited:
             values = {name: Raw(encode(arguments[name])) for name in audited_names(arguments, audited)}
-            self._recorder.in_force.sanitiser.clean(wrapped := {"values": values})
+            wrapped = {"values": Raw(mask_json(encode(values)))}
+            self._recorder.in_force.sanitiser.clean(wrapped, is_sealed=False)
             fields.args = {
                 name[:_MAX_NAME]: _cut(value_of(value)) for name, value in members(wrapped["values"]).items()
             }
@@ -170,7 +173,7 @@ class CallRecord:
         self._recorder.metrics.redactions[self.fields.server or ""] += count
 
     def write_intent(self) -> None:
-        intent = encode(self.fields)[1:-1]
+        intent = _masked_fields(self.fields)
         self._recorder.journal.intent(intent)
         self._intent = intent
 
@@ -199,13 +202,27 @@ class CallRecord:
         except Exception:
             log.exception("Call %s could not be counted or traced", fields.call)
         if self._intent is None:
-            recorder.journal.record(b"outcome", b"%b,%b" % (encode(fields)[1:-1], encode(ending)[1:-1]))
+            recorder.journal.record(b"outcome", b"%b,%b" % (_masked_fields(fields), _masked_ending(ending)))
         else:
-            recorder.journal.outcome(b"%b,%b" % (self._intent, encode(ending)[1:-1]), self._intent)
+            recorder.journal.outcome(b"%b,%b" % (self._intent, _masked_ending(ending)), self._intent)
 
     @property
     def has_intent(self) -> bool:
         return self._intent is not None
+
+
+def _masked_fields(fields: CallFields) -> bytes:
+    """As the journal has them. Most calls only repeat text that was found clean before, and need no search."""
+    request_id = fields.request_id
+    is_clean = (type(request_id) is not str or mask(request_id) is request_id) and are_clean(
+        fields.host, fields.host_version, fields.name, fields.upstream_name, *(fields.arg_names or ())
+    )
+    return encode(fields if is_clean else mask_record(msgspec.to_builtins(fields)))[1:-1]
+
+
+def _masked_ending(ending: OutcomeFields) -> bytes:
+    is_clean = are_clean(ending.reason, ending.server_version)
+    return encode(ending if is_clean else mask_record(msgspec.to_builtins(ending)))[1:-1]
 
 
 def _cut(value: Any) -> Any:

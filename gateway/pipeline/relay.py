@@ -15,6 +15,7 @@ from gateway.pipeline.refusal import OUTCOME_UNKNOWN, LoginRefusal, Refusal
 from gateway.ports import Call, Host
 from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.rawjson import Object
+from gateway.sanitising.masking import cut
 from gateway.upstreams.connection import Connection
 from gateway.upstreams.failures import CredentialFailure, NeedsLogin, Unavailable, UpstreamFailure
 from gateway.upstreams.lost_state import Writer
@@ -141,7 +142,7 @@ class Relay:
         if self.record:
             ending = self.record.ending
             ending.reply_bytes, ending.upstream_protocol = size, connection.offer.protocol
-            ending.server_version = connection.offer.version[:100]
+            ending.server_version = cut(connection.offer.version, 100)
         return result
 
     async def refresh(self) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from gateway.pipeline.pipeline import Pipeline
+from gateway.sanitising.masking import mask, mask_secrets
 
 
 def status_of(pipeline: Pipeline) -> dict[str, Any]:
@@ -11,7 +12,7 @@ def status_of(pipeline: Pipeline) -> dict[str, Any]:
     connections = Counter(key.server for key, slot in pool.slots.items() if slot.connection)
     return {
         "config": in_force.setup.digest,
-        "config_error": pipeline.config_error,
+        "config_error": pipeline.config_error and mask_secrets(pipeline.config_error),
         "audit_error": pipeline.recorder.journal.failure,
         "sessions": len(pipeline.subscriptions.sessions),
         "in_flight": pipeline.in_flight.total(),
@@ -27,8 +28,8 @@ def status_of(pipeline: Pipeline) -> dict[str, Any]:
                 else "up"
                 if connections[name]
                 else "idle",
-                "cause": upstream.failure and in_force.setup.secrets.mask(upstream.failure),
-                "version": in_force.offers[name].version,
+                "cause": upstream.failure and mask(upstream.failure),
+                "version": mask(in_force.offers[name].version),
                 "protocol": in_force.offers[name].protocol,
                 "tools": len(in_force.offers[name].tools),
                 "connections": connections[name],

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from gateway.config.secrets import in_any_url_encoding
 from gateway.protocol.regex import Regex, compile_linear
+from gateway.sanitising.private_keys import KEY_CLUE, LABELLED_KEY, key_bodies
 from gateway.sanitising.spans import Span
 
 
@@ -60,24 +62,42 @@ def _token(kind: str, prefix: str, rest: str, is_real: Callable[[str], bool] = _
     return Format(kind, token.replace(r"\b", ""), f"{_TOKEN_START}({token})", is_real, group=1)
 
 
-_KEY_LABEL = r"[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
-# Between the lines of a key: white space, and the quotes, numbers or signs of a listing or a diff.
-_GAP = r"[\s!-@|]+"
-_BASE64 = "[A-Za-z0-9+/]"
-_PRIVATE_KEY = (
-    rf"-----BEGIN {_KEY_LABEL}(?:{_GAP}(?:Proc-Type|DEK-Info|Version|Comment): [ -~]{{1,80}}){{0,3}}"
-    rf"(?:{_GAP})?{_BASE64}{{60,}}(?:{_GAP}{_BASE64}{{20,}})*"
-    rf"(?:(?:{_GAP}{_BASE64}+){{0,2}}[\s!-@|]*-----END {_KEY_LABEL})?"
-)
-_AWS_SECRET_NAME = "secret_access_key|SECRET_ACCESS_KEY|[sS]ecretAccessKey"
+class _KeyBody(Format):
+    """The lines of a private key, told from other base64 by what they decode to or by a label next to them."""
+
+    def find(self, text: str) -> Iterator[Span]:
+        return (Span(start, end, self.kind) for start, end in key_bodies(text))
+
+
+# What stands between a name and its value in code, settings and tables: signs and white space, and in some a type
+# (`: str =`), a prompt's default (`[None]:`), a scheme or the word `value`.
+_SIGNS = r"""[\s"'`:=>?,|()\[\]{}*&\\-]"""
+_ASSIGNMENT = rf"{_SIGNS}{{1,80}}(?:(?:[sS]tr|[sS]tring|None|[vV]alue|default|Bearer|Basic){_SIGNS}{{1,40}})?"
+
+AWS_SECRET_NAME = "(?i:secret[ _.-]?access[ _.-]?key|aws[_.-]?secret(?:[_.-]?key)?)"
+AWS_KEY_ID = "(?:AKIA|ASIA)[A-Z2-7]{16}"
+_WORDS = re.compile(r"(?:[A-Z]?[a-z]++|/)+")
+
+
+def _looks_like_an_aws_secret(value: str) -> bool:
+    """A commit's hash, a path or a long identifier can have 40 characters too."""
+    return _is_not_a_placeholder(value) and value not in (value.lower(), value.upper()) and not _WORDS.fullmatch(value)
+
+
+def after_its_name(kind: str, name: str, value: str) -> Format:
+    """`name` is a pattern. The value is a whole word, so a longer one that starts alike is left alone."""
+    return Format(kind, name, rf"(?:^|\W){name}{_ASSIGNMENT}({in_any_url_encoding(value)})(?:[^\w-]|$)", group=1)
+
 
 CREDENTIALS = (
-    Format("private-key", "-----BEGIN", _PRIVATE_KEY),
+    Format("private-key", "-----BEGIN", LABELLED_KEY),
+    _KeyBody("private-key", KEY_CLUE, KEY_CLUE),
     Format(
         "aws-secret-key",
-        _AWS_SECRET_NAME,
-        rf"""(?:{_AWS_SECRET_NAME})["' ]{{0,4}}[:=>]["' ]{{0,4}}({_BASE64}{{40}})(?:[^A-Za-z0-9+/]|$)""",
-        _is_not_a_placeholder,
+        f"{AWS_SECRET_NAME}|{AWS_KEY_ID}",
+        # In a downloaded CSV file, it follows its key's id.
+        rf"(?:{AWS_SECRET_NAME}|{AWS_KEY_ID}){_ASSIGNMENT}([A-Za-z0-9+/]{{40}})(?:[^A-Za-z0-9+/]|$)",
+        _looks_like_an_aws_secret,
         group=1,
     ),
     Format(

@@ -9,6 +9,7 @@ import re
 import string
 from collections.abc import Iterable
 
+from gateway.config.secrets import in_any_url_encoding
 from gateway.protocol.regex import Regex, compile_linear
 from gateway.sanitising.invisible import LONGEST_ZERO_WIDTH_RUN, ORDINARY, SUSPECT, Ranges, character_class
 
@@ -16,11 +17,21 @@ from gateway.sanitising.invisible import LONGEST_ZERO_WIDTH_RUN, ORDINARY, SUSPE
 _PLAIN_CHARACTERS = sorted(set(string.ascii_letters + string.digits + string.punctuation) - set("\"\\<>&'"))
 _PLAIN = f"[{re.escape(''.join(_PLAIN_CHARACTERS))}]"
 _PLAIN_RUN = re.compile(f"(?:(?!/){_PLAIN}){{1,16}}")
+_NEVER_ENCODED = re.compile("[A-Za-z0-9]{1,16}")
 
 
 def clue_to(secret: str) -> str:
-    """Text that is there whenever the secret is. Empty, and so found everywhere, if it has no plain character."""
-    return max(_PLAIN_RUN.findall(secret), key=len, default="")
+    """A pattern that is found whenever the secret is. Empty, and so found everywhere, if it has no plain character."""
+    return in_any_url_encoding(_longest(_PLAIN_RUN, secret))
+
+
+def may_hold(data: bytes, secret: str) -> bool:
+    """The same test for a secret that is used too briefly to be worth compiling."""
+    return _longest(_NEVER_ENCODED if b"%" in data else _PLAIN_RUN, secret).encode() in data
+
+
+def _longest(run: re.Pattern[str], secret: str) -> str:
+    return max(run.findall(secret), key=len, default="")
 
 
 def compile_prefilter(clues: Iterable[str]) -> Regex:

@@ -13,7 +13,7 @@ _ROOM_FOR_NOTICE = 256
 _ALWAYS_KEPT = ("content", "isError", "resultType", "requestState")
 
 
-def cap(result: Object, limit: int) -> bool:
+def cap(result: Object, limit: int, seal: str = "") -> bool:
     """Cuts a result to about `limit` bytes, and says so in it. Clean it first: half a secret is not recognised."""
     size = len(encode(result))
     if size <= limit or not ("content" in result or "structuredContent" in result):
@@ -24,10 +24,10 @@ def cap(result: Object, limit: int) -> bool:
     if "structuredContent" not in result:
         blocks = with_text_for(structured, blocks)
     room = limit - _ROOM_FOR_NOTICE - len(encode(result))
-    kept, shortened = [], 0
+    kept, shortened, mark = [], 0, marker(CUT, seal)
     for block in blocks:
         if len(encode(block)) > room:
-            if (block := _shortened(block, room)) is None:
+            if (block := _shortened(block, room, mark)) is None:
                 continue
             shortened += 1
         kept.append(block)
@@ -36,7 +36,7 @@ def cap(result: Object, limit: int) -> bool:
         losses.append("the end of the text")
     if dropped := len(blocks) - len(kept):
         losses.append(f"{dropped} of {len(blocks)} content blocks")
-    notice = f"{marker(CUT)} This result had {size:,} bytes; the limit is {limit:,}. Left out: {', '.join(losses)}."
+    notice = f"{mark} This result had {size:,} bytes; the limit is {limit:,}. Left out: {', '.join(losses)}."
     result["content"] = [*kept, text_block(f"{notice} Ask for less at a time.")]
     return True
 
@@ -55,18 +55,18 @@ def _drop_members(result: Object, room: int) -> list[str]:
     return sorted(losses)
 
 
-def _shortened(item: Any, room: int) -> Object | None:
+def _shortened(item: Any, room: int, mark: str) -> Object | None:
     """A text block or text resource that fits. None for any other block, or if no text would be left."""
     block = members(item)
     holder = block
     if "resource" in block:
         holder = block["resource"] = members(block["resource"])
     literal = encode(holder.get("text"))
-    holder["text"] = marker(CUT)
+    holder["text"] = mark
     room -= len(encode(block))
     if room <= 0 or not literal.startswith(b'"'):
         return None
-    holder["text"] = _start_of(literal, room) + marker(CUT)
+    holder["text"] = _start_of(literal, room) + mark
     return block
 
 

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 from gateway.protocol.from_server import mend
 from gateway.protocol.rawjson import decode, encode
 from gateway.protocol.regex import Regex, compile_linear
-from gateway.sanitising.text import may_begin_a_key
 
 _STRING_PATTERN = r'"(?:[^"\\]|\\.)*"'
 _STRING = compile_linear(_STRING_PATTERN, bytewise=True)
 _WHOLE_STRINGS = compile_linear(f'(?:[^"]|{_STRING_PATTERN})*', bytewise=True)
 _COLON = compile_linear(r"\s*:", bytewise=True)
+# From a name to its value: in an object, in a list of arguments, or in an object with `name` and `value`.
+_TO_THE_VALUE = compile_linear(rf'\s*(?::|,(?:\s*"[vV]alue"\s*:)?)\s*({_STRING_PATTERN})', bytewise=True)
+_LONGEST_NAME, _LONGEST_VALUE = 128, 512
 _LINE_BREAK = compile_linear(r"[^\\]\\n", bytewise=True)
 # A long string is read only where the alarm is raised, in stretches of whole lines that grow while alarms are dense.
 _LEAST_STRETCH, _MOST_STRETCH = 256, 65_536
@@ -19,9 +21,16 @@ _LEAST_STRETCH, _MOST_STRETCH = 256, 65_536
 class StringEditor:
     """Counts the replacements in one message."""
 
-    def __init__(self, alarm: Regex, clean: Callable[[str], tuple[str, int]], *, by_lines: bool) -> None:
-        """`by_lines` says that only a private key can run over a line's end."""
-        self._by_lines = by_lines
+    def __init__(
+        self,
+        alarm: Regex,
+        clean: Callable[[str], tuple[str, int]],
+        names: Regex,
+        may_span_lines: Callable[[str], bool] | None,
+    ) -> None:
+        """`names` finds a name whose value is a secret. Without `may_span_lines`, every string is read whole."""
+        self._names = names
+        self._may_span_lines = may_span_lines
         self.count = 0
         self._alarm = alarm
         self._clean = clean
@@ -43,15 +52,34 @@ class StringEditor:
                     edited += memoryview(data)[copied:first]
                     edited += encode(self._distinct(text, cleaned) if is_key else cleaned)[1:-1]
                     copied = last
+            if masked := self._value_named_by(data, start, position):
+                first, position, cleaned = masked
+                edited += memoryview(data)[copied:first]
+                edited += encode(cleaned)
+                copied = position
         return b"".join((edited, memoryview(data)[copied:])) if copied else None
 
     def edit_key(self, key: str) -> str:
         cleaned = self._edit_text(key) if self._alarm.search(encode(key)) else key
         return key if cleaned == key else self._distinct(key, cleaned)
 
+    def _value_named_by(self, data: bytes, start: int, end: int) -> tuple[int, int, str] | None:
+        """The place and cleaned text of the next string, if the name in this one makes it a secret."""
+        if end - start > _LONGEST_NAME or not self._names.search(data, start, end):
+            return None
+        if not (value := _TO_THE_VALUE.match(data, end, end + _LONGEST_VALUE)):
+            return None
+        first, last = value.span(1)
+        lead = f"{_text_of(data[start + 1 : end - 1])}: "
+        cleaned, count = self._clean(lead + _text_of(data[first + 1 : last - 1]))
+        if not count or not cleaned.startswith(lead) or _COLON.match(data, last):
+            return None
+        self.count += count
+        return first, last, cleaned.removeprefix(lead)
+
     def _stretches(self, data: bytes, start: int, end: int, alarm: int, is_key: bool) -> Iterator[tuple[int, int, str]]:
         """`alarm` is where it was first raised."""
-        if is_key or not self._by_lines or end - start <= _LEAST_STRETCH:
+        if is_key or not self._may_span_lines or end - start <= _LEAST_STRETCH:
             yield start, end, _text_of(data[start:end])
             return
         size = _LEAST_STRETCH
@@ -60,8 +88,8 @@ class StringEditor:
             first = _line_break_before(data, start, hit.start())
             last = _line_break_after(data, hit.start() + size, end)
             text = _text_of(data[first:last])
-            if last < end and may_begin_a_key(text):
-                last, text = end, _text_of(data[first:end])
+            if (first, last) != (start, end) and self._may_span_lines(text):
+                first, last, text = start, end, _text_of(data[start:end])
             yield first, last, text
             start = last
 

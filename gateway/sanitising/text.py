@@ -2,45 +2,58 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from gateway.config.sanitise import Sanitise
-from gateway.config.secrets import SECRET, marker
-from gateway.protocol.regex import compile_sieve
+from gateway.config.secrets import SECRET, marker, occurrences
+from gateway.protocol.regex import Regex, compile_linear, compile_sieve
 from gateway.sanitising.disguises import find_through_disguises
-from gateway.sanitising.formats import CREDENTIALS, PERSONAL, Format
+from gateway.sanitising.formats import AWS_KEY_ID, AWS_SECRET_NAME, CREDENTIALS, PERSONAL, Format, after_its_name
 from gateway.sanitising.invisible import INVISIBLE, hidden_runs
+from gateway.sanitising.private_keys import KEY_CLUE
 from gateway.sanitising.size_cap import CUT
 from gateway.sanitising.spans import Span, replace_spans
 
 # A marker can give its neighbour the boundary that a pattern asks for, so text is read again once it has changed.
 _MOST_PASSES = 4
+SEAL_LENGTH = 12
 
 
 class TextCleaner:
-    def __init__(self, settings: Sanitise) -> None:
+    """Puts markers in place of what one set of settings masks."""
+
+    def __init__(self, settings: Sanitise, weak: Sequence[tuple[str, str]] = ()) -> None:
+        """`weak` has each weak secret, after a pattern for the name that it is masked after."""
         self._invisible = settings.invisible
+        # Patterns for the names that say that the value after them is a secret.
+        self.names = (AWS_SECRET_NAME, *(name for name, _ in weak))
         self.formats = (
             *(CREDENTIALS if settings.credentials else ()),
+            *(after_its_name(SECRET, name, value) for name, value in weak),
             *(known for known in PERSONAL if known.kind in settings.personal),
             *(Format(name, "", pattern) for name, pattern in settings.patterns.items()),
         )
-        # Kinds that are switched off count too: a model may have read them before a reload.
         self._kinds = {SECRET, INVISIBLE, CUT, *settings.patterns, *(known.kind for known in CREDENTIALS + PERSONAL)}
 
     @cached_property
     def _markers(self) -> re.Pattern[str]:
-        return re.compile("|".join(re.escape(marker(kind)) for kind in sorted(self._kinds)))
+        kinds = "|".join(re.escape(marker(kind)) for kind in sorted(self._kinds))
+        return re.compile(rf"(?:{kinds})(?:\[[0-9a-f]{{{SEAL_LENGTH}}}\])?")
 
-    def holds_marker(self, data: bytes) -> bool:
-        return self._encoded_markers.search(data) is not None
+    def may_span_lines(self, text: str) -> bool:
+        """Whether it holds part of a private key, or a name whose value may be on the next line."""
+
+        def find(bare: str) -> list[Span]:
+            return [Span(0, 0, SECRET)] if self._spanning.search(bare.encode()) else []
+
+        return bool(find_through_disguises(text, find))
 
     @cached_property
-    def _encoded_markers(self) -> re.Pattern[bytes]:
-        return re.compile(self._markers.pattern.encode())
+    def _spanning(self) -> Regex:
+        return compile_linear("|".join(("-----BEGIN", KEY_CLUE, AWS_KEY_ID, *self.names)))
 
-    def clean(self, text: str, secrets: Sequence[str]) -> tuple[str, int]:
+    def clean(self, text: str, secrets: Sequence[str], seal: str = "") -> tuple[str, int]:
         """The text with markers put in, and how many."""
         total = 0
         for _ in range(_MOST_PASSES):
@@ -49,13 +62,13 @@ class TextCleaner:
                 spans += hidden_runs(text)
             if not spans or not (spans := self._outside_markers(text, spans)):
                 return text, total
-            text, count = replace_spans(text, spans)
+            text, count = replace_spans(text, spans, seal)
             total += count
         # Reading on would take quadratic time, and stopping would let a match through.
-        return marker(spans[0].kind), total
+        return marker(spans[0].kind, seal), total
 
     def _find(self, text: str, secrets: Sequence[str]) -> list[Span]:
-        spans = [span for secret in secrets if secret in text for span in _occurrences(secret, text)]
+        spans = [Span(start, end, SECRET) for secret in secrets for start, end in occurrences(secret, text)]
         encoded = text.encode()
         # One search for each format: in a joint pattern, one format's near miss would be read again for every match.
         for known in map(self.formats.__getitem__, self._clued(encoded)):
@@ -71,15 +84,3 @@ class TextCleaner:
         markers = [(-1, -1), *(match.span() for match in self._markers.finditer(text))]
         starts = [start for start, _ in markers]
         return [span for span in spans if span.end > markers[bisect_right(starts, span.start) - 1][1]]
-
-
-def may_begin_a_key(text: str) -> bool:
-    """Of the known formats, only a private key runs over several lines."""
-    return bool(find_through_disguises(text, lambda bare: list(_occurrences("PRIVATE KEY", bare))))
-
-
-def _occurrences(secret: str, text: str) -> Iterator[Span]:
-    end = 0
-    while (start := text.find(secret, end)) >= 0:
-        end = start + len(secret)
-        yield Span(start, end, SECRET)

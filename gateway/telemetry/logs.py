@@ -4,44 +4,49 @@ import json
 import logging
 import sys
 from datetime import UTC, datetime
+from typing import Any
 
+from gateway.config.sanitise import Sanitise
 from gateway.config.secrets import Secrets
 from gateway.protocol.text import printable
+from gateway.sanitising.masking import Masker, mask, mask_and_cut, use_masker
+
+_MAX_MESSAGE = 4000
 
 
 class _SafeFormatter(logging.Formatter):
-    def __init__(self, secrets: Secrets) -> None:
-        super().__init__("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
-        self.secrets = secrets
+    """Writes a record as one line of text, with its traceback after it."""
 
-    def masked(self, message: str) -> str:
-        # Masked before it is cut, so that the cut cannot leave half a secret.
-        return self.secrets.mask(message)[:4000]
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        record.message = printable(self.masked(record.message))
+        record.message = printable(mask_and_cut(record.message, _MAX_MESSAGE))
         return super().formatMessage(record)
 
-    def format(self, record: logging.LogRecord) -> str:
-        return self.secrets.mask(super().format(record))
+    def formatException(self, ei: Any) -> str:
+        return mask(super().formatException(ei))
 
 
 class _JsonFormatter(_SafeFormatter):
+    """Writes a record as one JSON object."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": self.masked(record.getMessage()),
+            "message": mask_and_cut(record.getMessage(), _MAX_MESSAGE),
         }
         if record.exc_info:
-            line["exception"] = self.secrets.mask(self.formatException(record.exc_info))
+            line["exception"] = self.formatException(record.exc_info)
         return json.dumps(line)
 
 
 def start_logging(secrets: Secrets, level: str, log_format: str = "text") -> None:
+    mask_in_logs(secrets)
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_JsonFormatter(secrets) if log_format == "json" else _SafeFormatter(secrets))
+    handler.setFormatter(_JsonFormatter() if log_format == "json" else _SafeFormatter())
     logging.captureWarnings(log_format == "json")
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("gateway").setLevel(level.upper())
@@ -50,6 +55,4 @@ def start_logging(secrets: Secrets, level: str, log_format: str = "text") -> Non
 
 
 def mask_in_logs(secrets: Secrets) -> None:
-    for handler in logging.getLogger().handlers:
-        if isinstance(formatter := handler.formatter, _SafeFormatter):
-            formatter.secrets = secrets
+    use_masker(Masker(Sanitise(), secrets))

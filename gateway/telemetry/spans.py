@@ -11,6 +11,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, format_trace
 from gateway.protocol.errors import RpcError
 from gateway.protocol.from_host import Request
 from gateway.protocol.rawjson import Object, value_of
+from gateway.sanitising.masking import are_clean, mask, mask_and_cut
 from gateway.telemetry.propagation import baggage_of, parent_of, with_parent
 
 _TARGETS = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
@@ -27,7 +28,6 @@ _MAX_REQUEST_ID = 128
 @dataclass(frozen=True, slots=True)
 class Tracing:
     tracer: Tracer
-    mask: Callable[[str], str]
     is_http: bool
     passes_baggage: bool
 
@@ -42,9 +42,9 @@ class RequestSpan:
 
     def __init__(self, tracing: Tracing, request: Request) -> None:
         self._tracing, self._method = tracing, request.method
-        self._baggage = baggage_of(request, tracing.mask) if tracing.passes_baggage else ""
+        self._baggage = baggage_of(request, mask) if tracing.passes_baggage else ""
         attributes = _common(request.method, tracing.is_http)
-        attributes["jsonrpc.request.id"] = tracing.mask(str(request.id))[:_MAX_REQUEST_ID]
+        attributes["jsonrpc.request.id"] = mask_and_cut(str(request.id), _MAX_REQUEST_ID)
         self._span = tracing.tracer.start_span(request.method, parent_of(request), SpanKind.SERVER, attributes)
         self.trace_id = format_trace_id(self._span.get_span_context().trace_id)
 
@@ -75,7 +75,7 @@ class RequestSpan:
         attributes = _common(method, bool(url)) | {"mcp.protocol.version": protocol, "wicket.server": server}
         if url:
             address = urlsplit(url)
-            attributes["server.address"] = self._tracing.mask(address.hostname or "")
+            attributes["server.address"] = mask(address.hostname or "")
             attributes["server.port"] = address.port or (443 if address.scheme == "https" else 80)
         span = self._tracing.tracer.start_span(method, set_span_in_context(self._span), SpanKind.CLIENT, attributes)
         _name_after(span, method, target)
@@ -105,6 +105,7 @@ def _common(method: str, is_http: bool) -> dict[str, str | int]:
 
 def _name_after(span: Span, method: str, target: str | None) -> None:
     if target and method in _TARGETS:
+        target = target if are_clean(target) else mask(target)
         span.update_name(f"{method} {target}")
         span.set_attribute(_TARGETS[method], target)
 

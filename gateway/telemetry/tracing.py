@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,7 @@ _FLUSH_SECONDS = 3
 
 
 @contextmanager
-def tracing_if_wanted(mask: Callable[[str], str], *, is_http: bool) -> Iterator["Tracing | None"]:
+def tracing_if_wanted(*, is_http: bool) -> Iterator["Tracing | None"]:
     exporters = _wanted_exporters()
     if not exporters:
         yield None
@@ -39,7 +39,7 @@ def tracing_if_wanted(mask: Callable[[str], str], *, is_http: bool) -> Iterator[
     logging.getLogger("opentelemetry.trace").setLevel(logging.ERROR)
     passes_baggage = "baggage" in (_listed("OTEL_PROPAGATORS") or {"baggage"})
     try:
-        yield Tracing(provider.get_tracer("wicket", __version__), mask, is_http, passes_baggage)
+        yield Tracing(provider.get_tracer("wicket", __version__), is_http, passes_baggage)
     finally:
         _flush(provider)
 

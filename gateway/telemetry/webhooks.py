@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from gateway.background import Background
 from gateway.config.guards import Event, Webhook
+from gateway.sanitising.masking import mask_record, mask_secrets
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +24,9 @@ class Webhooks:
         self._tasks = Background()
 
     def send(self, webhooks: Sequence[Webhook], event: Event, text: str, details: dict[str, Any]) -> None:
+        """`text` may name a caller or an owner, so personal data in what it quotes must be masked already."""
         # Slack reads <...> as a link or a mention.
-        body = {"text": html.escape(text[:3000], quote=False), "event": event, **details}
+        body = {"text": html.escape(mask_secrets(text)[:3000], quote=False), "event": event, **mask_record(details)}
         for webhook in webhooks:
             if event in webhook.events and len(self._tasks) < _MAX_PENDING:
                 self._tasks.start(self._send_once(webhook.url, body))

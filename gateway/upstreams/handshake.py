@@ -23,6 +23,7 @@ from gateway.protocol.revisions import (
     SESSION_REVISIONS,
     STATELESS,
 )
+from gateway.sanitising.masking import cut
 from gateway.upstreams.failures import Rejected, Unavailable, UpstreamFailure
 from gateway.upstreams.link import Link
 
@@ -163,4 +164,4 @@ def _suggests_sse(cause: Exception) -> bool:
 def _refused(cause: Exception) -> UpstreamFailure:
     if isinstance(cause, UpstreamFailure):
         return cause
-    return Unavailable("it refused the handshake", str(cause)[:500])
+    return Unavailable("it refused the handshake", cut(str(cause), 500))

@@ -9,6 +9,7 @@ import msgspec
 from gateway.protocol.errors import METHOD_NOT_FOUND, RpcError
 from gateway.protocol.offer import KINDS, LIST_OF, LISTING, NAME_FIELD, Definition, Offer
 from gateway.protocol.rawjson import Object, decode_exactly, elements, text_of
+from gateway.sanitising.masking import cut
 from gateway.upstreams.failures import UpstreamFailure
 
 Ask = Callable[[str, Object], Awaitable[tuple[Object, int]]]
@@ -54,7 +55,7 @@ async def with_lists(ask: Ask, offer: Offer, size_limit: int) -> Offer:
         except (RpcError, ValueError, RecursionError, msgspec.DecodeError) as error:
             if isinstance(error, RpcError) and LIST_OF[kind] not in offer.capabilities:
                 continue
-            raise UpstreamFailure(f"it could not list its {kind}", str(error)[:500]) from None
+            raise UpstreamFailure(f"it could not list its {kind}", cut(str(error), 500)) from None
         named: dict[str, Definition] = {}
         for definition in definitions:
             if isinstance(definition, dict) and isinstance(name := definition.get(NAME_FIELD[kind]), str):

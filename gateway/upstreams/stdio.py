@@ -10,7 +10,8 @@ from anyio.abc import Process
 
 from gateway.background import Background
 from gateway.config.supply import Sandbox
-from gateway.protocol.framing import LineSplitter, as_line
+from gateway.protocol.framing import LineSplitter, Oversized, as_line
+from gateway.sanitising.masking import LineMasker
 from gateway.upstreams.failures import Unavailable
 from gateway.upstreams.processes import Launch, end_process_tree, start_process
 from gateway.upstreams.transport import Exchange, Receiver, Transport
@@ -114,16 +115,28 @@ class StdioTransport(Transport):
 
     async def _read_stderr(self, process: Process) -> None:
         assert process.stderr
-        lines = LineSplitter(_MAX_STDERR_LINE)
+        lines, masker = LineSplitter(_MAX_STDERR_LINE), LineMasker()
         second, logged = 0, 0
-        with suppress(*_CLOSED):
-            while True:
-                chunk = await process.stderr.receive()
-                if (now := int(anyio.current_time())) != second:
-                    second, logged = now, 0
-                for line in lines.feed(chunk)[-_STDERR_LINES_A_SECOND:]:
-                    text = line.decode(errors="replace").rstrip() if isinstance(line, bytes) else "(a very long line)"
-                    if text:
-                        self._stderr.append(text)
+        try:
+            with suppress(*_CLOSED):
+                while True:
+                    chunk = await process.stderr.receive()
+                    if (now := int(anyio.current_time())) != second:
+                        second, logged = now, 0
+                    for text in self._keep(lines.feed(chunk)[-_STDERR_LINES_A_SECOND:], masker):
                         if (logged := logged + 1) <= _STDERR_LINES_A_SECOND:
                             log.info("%s: %s", self._server, text)
+        finally:
+            # Also when this task is cancelled, as it is if a child of the server holds the pipe open.
+            for text in self._keep([lines.finish()], masker):
+                log.info("%s: %s", self._server, text)
+
+    def _keep(self, lines: list[bytes | Oversized], masker: LineMasker) -> list[str]:
+        """Adds those that are not blank to the server's last words, masked, and returns them."""
+        texts = (
+            line.decode(errors="replace").rstrip() if isinstance(line, bytes) else "(a very long line)"
+            for line in lines
+        )
+        kept = list(filter(None, masker.masked(texts)))
+        self._stderr.extend(kept)
+        return kept
