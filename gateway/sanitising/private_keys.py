@@ -135,7 +135,7 @@ def _decoded(text: str) -> bytes:
 
 def _is_dense(data: bytes) -> bool:
     """Key material is random, where the lengths in other binary formats stand among many zeros."""
-    return data.count(0) <= 16 + len(data) // 16
+    return data.count(0) <= 24 + len(data) // 64
 
 
 def _looks_encoded(line: str) -> bool:
