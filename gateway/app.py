@@ -28,6 +28,7 @@ from gateway.store.state import StateDirectory, open_state
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.tracing import tracing_if_wanted
 from gateway.upstreams.holder import Holder, OutOfReach
+from gateway.upstreams.lost_state_file import LostStateFile
 from gateway.upstreams.server import Upstream
 
 if TYPE_CHECKING:
@@ -86,6 +87,7 @@ async def running(
             pipeline, Reloader(pipeline, new_upstream), shipper, [pipeline.maintain, lambda: presence.publish(status())]
         )
         presence.publish(status())
+        gateway.chores.append(pipeline.watch.drift.standing.sync)
         background = Background()
         background.start(_tick(gateway.chores))
         background.start(_keep_journal(journal))
@@ -141,6 +143,9 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
             stack.push_async_callback(replica.leave)
             await replica.join(pipeline, front)
             gateway.chores.append(replica.maintain)
+        else:
+            writers = stack.enter_context(closing(LostStateFile(state, pipeline.pool.lost_state)))
+            pipeline.pool.on_change = writers.save_soon
         listeners[0].start(front, config.limits)
         pipeline.pool.warm_up()
         pipeline.on_reload.append(pipeline.pool.warm_up)

@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from tests.support.gateway import eventually, reloaded
 from tests.support.hosts import SESSION, text_of
 from tests.support.servers import node_server
@@ -116,6 +118,24 @@ def test_a_forgotten_http_session_is_told_of_only_if_something_was_written_in_it
     host.text("p__forget")
     told_once(host, "it has forgotten the session")
     assert len(losses(wicket)) == 1
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_writer_is_told_after_the_gateway_restarts(wicket, ending):
+    wicket.serve({"p": stateful(wicket.puppet()), "web": stateful(wicket.puppet("web", "stateless", "json"))})
+    for caller in ("admin", "writer"):
+        wicket.host(caller).text("p__remember", value="kept")
+    wicket.host().text("web__remember", value="kept")
+    kill_process_of(wicket, wicket.host("writer"))
+    wicket.host("reader").text("p__recall")
+    wicket.process.send_signal(ending)
+    wicket.process.wait()
+
+    told_once(wicket.start().host(), "the gateway restarted")
+    told_once(wicket.host("writer"), "its process exited with status -9")
+    assert (wicket.host("reader").text("p__recall"), wicket.host().text("web__recall")) == ("null", "kept")
+    assert wicket.restart().host().text("p__recall") == "null"
+    assert [caller for caller, _ in losses(wicket)] == ["writer", "admin"]
 
 
 def test_a_real_servers_session_setting_is_not_lost_silently(wicket):

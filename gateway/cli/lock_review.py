@@ -27,6 +27,7 @@ from gateway.protocol.offer import Offer
 from gateway.protocol.rawjson import encode
 from gateway.protocol.text import printable
 from gateway.sanitising.masking import mask, mask_json
+from gateway.store.drift import DriftFile
 
 _COLOURS = {"+": "green", "-": "red", "!": "yellow"}
 
@@ -70,6 +71,7 @@ class LockReview:
             del self._offers[name]
         if not self._choices.check:
             self._write()
+            self._clear_drift(live)
         elif self._is_settled:
             say("The lock is up to date.")
         else:
@@ -174,6 +176,15 @@ class LockReview:
             say(f"Wrote {setup.lock_path}. Review it, and keep it in version control.")
         else:
             say(f"{setup.lock_path} is unchanged.")
+
+    def _clear_drift(self, live: dict[str, Offer]) -> None:
+        """A server that has gone back to what is locked changes nothing in the lock, so gateways are told here."""
+        matching = [
+            name
+            for name, offer in live.items()
+            if name in self._offers and not any(change.is_drift for change in compare(self._offers[name], offer))
+        ]
+        DriftFile(self._setup.config.state_dir).clear(matching)
 
     def _policy(self, offers: dict[str, Offer]) -> Policy:
         return Policy(self._setup.config, Catalog(self._setup.config, offers))

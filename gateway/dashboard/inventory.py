@@ -60,9 +60,9 @@ class Inventory:
 
     def _seen_here(self, name: str) -> Data:
         pipeline, in_force, drift = self._pipeline, self._pipeline.in_force, self._pipeline.watch.drift
-        upstream, live = pipeline.pool.upstreams.get(name), drift.last_offers.get(name)
+        upstream = pipeline.pool.upstreams.get(name)
         said = list(map(mask, upstream.stderr if upstream else ()))
-        diffs = drift_diffs(in_force.lock.servers[name], live) if upstream and live and drift.drift_of(name) else []
+        diffs = drift_diffs(in_force.lock.servers[name], drift.as_last_seen(name)) if upstream else []
         return {"stderr": said, "diffs": diffs}
 
     def tool(self, name: str) -> Data:

@@ -1,42 +1,45 @@
 """Comparing each connection's offer with the lock: what may be used, what is reported, what is followed live."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable
 
 import msgspec
 
 from gateway.catalog.drift import Change, compare, version_objection
 from gateway.pipeline.events import Events
 from gateway.pipeline.in_force import PolicyInForce
+from gateway.pipeline.standing_drift import MAX_DIFFERENCES, StandingDrift, difference_of, with_differences
 from gateway.ports import Verdict
 from gateway.protocol.offer import KINDS, LIST_OF, Offer
 from gateway.protocol.revisions import STATELESS
 from gateway.sanitising.masking import mask_and_cut
-from gateway.upstreams.slot import Slot, SlotKey
-
-_MAX_REPORTED = 100
+from gateway.store.drift import Difference
+from gateway.upstreams.slot import Slot
 
 
 class DriftWatch:
+    """Judges connections, and reports each difference when it first appears."""
+
     def __init__(self, in_force: PolicyInForce, events: Events, list_changed: Callable[[str, str], None]) -> None:
-        # What each server offered when it last differed from the lock.
-        self.last_offers: dict[str, Offer] = {}
+        self.standing = StandingDrift(in_force)
         self._in_force = in_force
         self._events = events
         self._list_changed = list_changed
-        self._seen: dict[str, dict[SlotKey, list[str]]] = {}
+        # By server: what each connection showed, for those that show anything.
+        self._shown: dict[str, dict[Slot, list[Difference]]] = {}
+        self._reported = {server: set(self.drift_of(server)) for server in self.standing.sightings}
 
     def drift_of(self, server: str) -> list[str]:
-        return sorted({change for changes in self._seen.get(server, {}).values() for change in changes})
+        return sorted({item.description for item in self._differences(server)})
 
-    def judge(self, slot: Slot, offer: Offer, previous: Offer | None, live_keys: Container[SlotKey]) -> Verdict:
+    def as_last_seen(self, server: str) -> Offer:
+        return with_differences(self._in_force.lock.servers[server], self._differences(server))
+
+    def judge(self, slot: Slot, offer: Offer, previous: Offer | None, *, is_fresh: bool = True) -> Verdict:
+        """An offer that is not fresh was listed earlier, so it says nothing of what the server is now."""
         server, settings, in_force = slot.key.server, slot.upstream.settings, self._in_force
         offer, locked = in_force.portable.for_lock(offer), in_force.lock.servers[server]
         changes = list(compare(locked, offer))
-        self._report(
-            slot, [mask_and_cut(str(change), 200) for change in changes if change.is_drift][:_MAX_REPORTED], live_keys
-        )
-        if any(change.is_drift for change in changes):
-            self.last_offers[server] = offer
+        self._report(slot, offer, changes, is_fresh)
         withheld = version_objection(settings, locked.version, offer.version)
         if settings.on_drift == "accept" and not withheld:
             # A stateless server is listed with every capability declared, so what it leaves out is gone.
@@ -55,19 +58,38 @@ class DriftWatch:
             version_objection(slot.upstream.settings, locked.version, offer.version), list(compare(locked, offer))
         )
 
-    def forget_closed(self, slots: Mapping[SlotKey, Slot]) -> None:
-        self._seen = {
-            server: {key: changes for key, changes in seen.items() if key in slots and slots[key].connection}
-            for server, seen in self._seen.items()
-        }
+    def forget_connections(self) -> None:
+        """What they showed was against another lock."""
+        self._shown = {}
 
-    def _report(self, slot: Slot, changes: list[str], live_keys: Container[SlotKey]) -> None:
-        server = slot.key.server
-        new = sorted(set(changes) - set(self.drift_of(server)))
-        # What a connection showed stands after it closes, until another has looked.
-        still_open = {key: seen for key, seen in self._seen.get(server, {}).items() if key in live_keys}
-        self._seen[server] = still_open | {slot.key: changes}
-        if new:
+    def _differences(self, server: str) -> list[Difference]:
+        shown = (item for slot, items in self._shown.get(server, {}).items() if slot.connection for item in items)
+        return [*self.standing.of(server), *shown]
+
+    def _report(self, slot: Slot, offer: Offer, changes: list[Change], is_fresh: bool) -> None:
+        server, locked = slot.key.server, self._in_force.lock.servers[slot.key.server]
+        viewer = slot.key.caller if slot.upstream.settings.is_personal else ""
+        drifted = [change for change in changes if change.is_drift][:MAX_DIFFERENCES]
+        seen = [difference_of(change, mask_and_cut(str(change), 200), locked, offer, viewer) for change in drifted]
+        reported = self._reported.get(server, set()).intersection(self.drift_of(server))
+        others = {
+            other: items
+            for other, items in self._shown.get(server, {}).items()
+            if other.connection and other is not slot
+        }
+        self._shown[server] = others | ({slot: seen} if seen else {})
+        if is_fresh:
+            # Lists vary by client, so a connection says nothing of what it does not list.
+            unlisted = {(change.kind, change.name) for change in changes if not change.is_drift}
+            shown = {item for items in others.values() for item in items}
+
+            def is_refuted(item: Difference) -> bool:
+                return item.seen_by == viewer and (item.kind, item.name) not in unlisted and item not in shown
+
+            self.standing.looked(server, seen, is_refuted)
+        described = {item.description for item in seen}
+        self._reported[server] = reported | described
+        if new := sorted(described - reported):
             self._events.drift(server, new)
 
     def _follow(self, server: str, offer: Offer, complete_before: Offer | None) -> None:

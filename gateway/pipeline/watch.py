@@ -30,14 +30,14 @@ class Watch:
         if slot.is_retired:
             # It only finishes its calls, and the lock now describes its successor.
             return slot.connection.verdict if slot.connection else self.drift.verdict_on(slot, offer)
-        return self.drift.judge(slot, offer, previous, self.slots)
+        return self.drift.judge(slot, offer, previous)
 
     def judge_again(self) -> None:
         """For a new lock."""
-        self.drift.forget_closed(self.slots)
+        self.drift.forget_connections()
         for slot in self.slots.values():
             if connection := slot.connection:
-                connection.verdict = self.judge(slot, connection.offer, None)
+                connection.verdict = self.drift.judge(slot, connection.offer, None, is_fresh=False)
 
     def notified(self, slot: Slot, method: str, params: Object) -> None:
         if slot.identity:

@@ -8,7 +8,7 @@ import msgspec
 
 from gateway.protocol.errors import METHOD_NOT_FOUND, RpcError
 from gateway.protocol.offer import KINDS, LIST_OF, LISTING, NAME_FIELD, Definition, Offer
-from gateway.protocol.rawjson import Object, decode_exactly, elements, text_of
+from gateway.protocol.rawjson import Object, as_utf8, decode_exactly, elements, text_of
 from gateway.sanitising.masking import cut
 from gateway.upstreams.failures import UpstreamFailure
 
@@ -49,7 +49,7 @@ async def with_lists(ask: Ask, offer: Offer, size_limit: int) -> Offer:
             continue
         try:
             items, _ = await all_pages(ask, *LISTING[kind], size_limit)
-            definitions = [decode_exactly(item) for item in items]
+            definitions = [decode_exactly(as_utf8(bytes(item))) for item in items]
         except InvalidOperation:
             raise UpstreamFailure(f"a number in its {kind} is out of range") from None
         except (RpcError, ValueError, RecursionError, msgspec.DecodeError) as error:
