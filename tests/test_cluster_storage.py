@@ -116,6 +116,29 @@ def test_a_replica_ships_again_what_a_restored_database_lacks_and_tampering_show
     assert "lacks its part" in wicket.run("audit", "verify", status=1).stdout
 
 
+def test_a_killed_replicas_journal_is_not_called_intact_until_all_of_it_is_shipped(wicket, postgres):
+    database = postgres.new_database()
+    host = wicket.serve({"p": wicket.puppet("p", "stateless", "json")}, cluster={"database": database}).host()
+    host.text("p__echo")
+    assert "intact: 3 records" in wicket.run("audit", "verify").stdout
+    with psycopg.connect(database) as rival:
+        rival.execute("LOCK TABLE journal_pieces IN SHARE MODE")
+        host.text("p__echo_write")
+        wicket.process.kill()
+        wicket.process.wait()
+    said = wicket.run("audit", "verify", status=3).stdout
+    assert "intact" not in said and "may be incomplete: 3 records" in said and "wicket migrate" in said
+
+    state, wicket.env["WICKET_STATE_DIR"] = wicket.state, "another-replica"
+    wicket.env |= {"WICKET_CLUSTER_NAME": "another", "WICKET_CLUSTER_KEY": (state / "cluster.key").read_text()}
+    report = wicket.start().get("/api/audit/verify").json()
+    assert (report["ok"], report["problems"], len(report["doubts"])) == (False, [], 1)
+    del wicket.env["WICKET_STATE_DIR"]
+    wicket.run("migrate")
+    assert "intact" in wicket.run("audit", "verify").stdout
+    assert wicket.json("audit", "list", "--tool", "p__echo_write")
+
+
 def test_shipped_files_leave_the_replica_and_expire_in_the_database(wicket, postgres):
     database = postgres.new_database()
     wicket.serve(

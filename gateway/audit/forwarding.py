@@ -1,19 +1,15 @@
 """Sending the journal's lines on to a SIEM. The journal is the queue, so a slow receiver costs no memory."""
 
-import logging
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from gateway.audit.files import UNREADABLE, whole_lines
 from gateway.audit.shelf import LocalShelf
+from gateway.audit.worker import Turn, Worker
 from gateway.store.state import StateDirectory, replace_file
-
-log = logging.getLogger(__name__)
 
 # Takes whole lines, and raises OSError unless they were delivered.
 Sink = Callable[[bytes], None]
@@ -23,26 +19,21 @@ _RETRY_SECONDS = 5
 _LAST_WORDS_SECONDS = 3
 
 
-class Forwarder:
+class Forwarder(Worker):
     """Every process's records, each at least once. One gateway forwards at a time, from where the last left off."""
 
     def __init__(self, state: StateDirectory, target: str) -> None:
+        super().__init__(f"audit to {target}", self._run)
+        self._state = state
         self._shelf = LocalShelf(state)
         self._target = target
         self._send = _sink(target)
         self._path = state.folder("forwarded") / f"{target}.json"
-        self._is_failing = False
-        self._damaged: set[str] = set()
-        self._stopping = threading.Event()
+        self._unreadable: set[str] = set()
         if not self._path.exists():
             # Turning it on does not send the past.
             self._store(self._sizes())
-        self._thread = threading.Thread(target=self._run, name=f"audit to {target}", daemon=True)
         self._thread.start()
-
-    @property
-    def is_working(self) -> bool:
-        return not self._is_failing and not self._damaged
 
     def close(self) -> None:
         """What a stuck receiver has not taken by now is sent at the next start."""
@@ -50,25 +41,20 @@ class Forwarder:
         self._thread.join(_LAST_WORDS_SECONDS)
 
     def _run(self) -> None:
-        turn = FileLock(self._path.with_suffix(".lock"), blocking=False)
-        is_last = False
+        turn = Turn(lambda: self._state.folder("forwarded") / f"{self._target}.lock")
+        job, is_last = f"forward audit records to {self._target}", False
         while not is_last:
-            is_last = self._stopping.wait(_RETRY_SECONDS if self._is_failing else _PAUSE_SECONDS)
-            try:
-                if turn.is_locked or turn.acquire():
+            is_last = self._stopping.wait(_RETRY_SECONDS if job in self._failures else _PAUSE_SECONDS)
+            with self._attempting(job):
+                if turn.take():
                     self._send_new()
-                self._is_failing = False
-            except Timeout:
-                continue
-            except UNREADABLE as error:
-                if not self._is_failing:
-                    log.error("Cannot forward audit records to %s (%s); they wait in the journal", self._target, error)
-                self._is_failing = True
         turn.release()
 
     def _send_new(self) -> None:
         sizes, stored = self._sizes(), self._load()
         sent = {name: position for name, position in stored.items() if name in sizes}
+        for name in self._unreadable - sizes.keys():
+            self._forget_failure(name)
         for name, size in sizes.items():
             if size > sent.setdefault(name, 0):
                 for lines in self._unsent(name, sent[name]):
@@ -76,6 +62,7 @@ class Forwarder:
                     sent[name] += len(lines)
                     self._store(sent)
                     if sent[name] >= size:
+                        self._forget_failure(name)
                         break
 
     def _unsent(self, name: str, position: int) -> Iterator[bytes]:
@@ -84,9 +71,15 @@ class Forwarder:
             with self._shelf.open(name) as file:
                 yield from whole_lines(file, position)
         except UNREADABLE as error:
-            if name not in self._damaged:
-                log.error("Cannot read %s, so its records are not forwarded to %s: %s", name, self._target, error)
-            self._damaged.add(name)
+            self._unreadable.add(name)
+            self._failed(self._job_for(name), OSError(f"it cannot be read: {error}"))
+
+    def _forget_failure(self, name: str) -> None:
+        self._unreadable.discard(name)
+        self._failures.pop(self._job_for(name), None)
+
+    def _job_for(self, name: str) -> str:
+        return f"forward {name} to {self._target}"
 
     def _sizes(self) -> dict[str, int]:
         return {name: size or 0 for name, size in self._shelf.sizes().items()}

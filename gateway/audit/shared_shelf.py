@@ -1,10 +1,13 @@
 """Every replica's journal, byte for byte, in the cluster's database."""
 
 import io
+import time
 import zlib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import IO, Any
 
+import msgspec
 import sqlalchemy as sql
 from sqlalchemy.dialects.postgresql import insert
 
@@ -15,6 +18,21 @@ from gateway.store.shared import NOW, SCHEMA, journal_files, journal_heads, jour
 from gateway.store.state import StateDirectory
 
 _KEPT = sql.select(journal_files).where(~journal_files.c.is_expired).order_by(journal_files.c.name)
+# A replica ships twice a second. One that has not done so for this long is not waited for.
+_SHIPPING_SECONDS = 5
+_POLL_SECONDS = 0.1
+_RECEIPT = ".shipped"
+
+
+class Receipt(msgspec.Struct):
+    """How much of a chain the database has. It is kept beside the chain's head."""
+
+    # By the database's clock: all that was written before then. None once its process has ended and all is shipped.
+    until: float | None
+    v: int = 1
+
+    def as_head(self, chain: str) -> dict[str, bytes]:
+        return {chain + _RECEIPT: msgspec.json.encode(self)}
 
 
 class SharedShelf:
@@ -64,6 +82,20 @@ class SharedShelf:
     def strays(self) -> list[str]:
         return []
 
+    def unconfirmed(self) -> set[str]:
+        began, chains = self.now(), set(self.heads())
+        while True:
+            receipts = self._receipts()
+            behind = {
+                chain: until for chain in chains if (until := receipts.get(chain, 0)) is not None and until < began
+            }
+            if not behind or max(behind.values()) < self.now() - _SHIPPING_SECONDS:
+                return set(behind)
+            time.sleep(_POLL_SECONDS)
+
+    def now(self) -> float:
+        return float(self._rows(sql.select(NOW))[0][0])
+
     def received(self, names: Collection[str]) -> dict[str, int]:
         """How much of each file has been shipped, expired or not."""
         sizes = sql.select(journal_files.c.name, journal_files.c.size).where(journal_files.c.name.in_(names))
@@ -93,6 +125,13 @@ class SharedShelf:
 
     def put_heads(self, lines: Mapping[str, bytes]) -> None:
         self._database.write(_put_heads, lines)
+
+    def _receipts(self) -> dict[str, float | None]:
+        receipts = {}
+        for name, line in self._rows(sql.select(journal_heads).where(journal_heads.c.name.endswith(_RECEIPT))):
+            with suppress(msgspec.DecodeError):
+                receipts[name.removesuffix(_RECEIPT)] = msgspec.json.decode(line, type=Receipt).until
+        return receipts
 
     def _rows(self, query: sql.Select[Any]) -> list[Any]:
         return self._database.read(lambda connection: list(connection.execute(query)))

@@ -6,6 +6,7 @@ from typing import IO, Protocol
 
 from gateway.audit.chain import files_in
 from gateway.audit.files import UNREADABLE, compressed, open_file, size_of
+from gateway.audit.reserve import is_running
 from gateway.store.state import StateDirectory, replace_file
 
 
@@ -33,6 +34,9 @@ class Shelf(Protocol):
 
     def strays(self) -> list[str]: ...
 
+    def unconfirmed(self) -> set[str]:
+        """The chains whose writer may have records that are not here. It waits a little for those on the way."""
+
 
 class LocalShelf:
     def __init__(self, state: StateDirectory) -> None:
@@ -59,7 +63,7 @@ class LocalShelf:
             path.unlink(missing_ok=True)
 
     def is_running(self, chain: str) -> bool:
-        return (self._state.root / "run" / f"{chain}.reserve").exists()
+        return is_running(self._state, chain)
 
     def last_written(self, name: str) -> float:
         path = self._folder / name
@@ -81,6 +85,10 @@ class LocalShelf:
     def strays(self) -> list[str]:
         present = {path.name for path in self._folder.glob("*.jsonl")}
         return sorted(present - self.files().keys())
+
+    def unconfirmed(self) -> set[str]:
+        # A record is in its file before its process acts on it.
+        return set()
 
 
 def shelf_of(state: StateDirectory) -> Shelf:

@@ -3,15 +3,15 @@
 import logging
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
 from gateway.audit.files import UNREADABLE, whole_lines
-from gateway.audit.shared_shelf import SharedShelf
+from gateway.audit.shared_shelf import Receipt, SharedShelf
 from gateway.audit.shelf import LocalShelf
+from gateway.audit.worker import Worker
 from gateway.config.problems import SetupError
 from gateway.store.state import StateDirectory
 
@@ -20,31 +20,33 @@ log = logging.getLogger(__name__)
 _PAUSE_SECONDS = 0.5
 _LAST_SHIPMENT_SECONDS = 10
 _PIECES_AT_ONCE = 32
+_JOB = "ship the audit journal"
 
 
-class Shipper:
+class Shipper(Worker):
+    """Ships every chain in the state directory, and leaves a receipt that says how far each is complete."""
+
     def __init__(self, state: StateDirectory) -> None:
         assert state.cluster
-        self.failure: str | None = None
+        super().__init__("audit shipping", self._run)
         # Whether anything else still has to read the local files.
         self.may_remove: Callable[[], bool] = lambda: False
         self._keep_for = state.cluster.keep_shipped
         self._heads = state.root / "heads"
         self._local, self._shared = LocalShelf(state), SharedShelf(state)
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="audit shipping", daemon=True)
 
-    @property
-    def is_working(self) -> bool:
-        return self.failure is None
-
-    def start(self) -> None:
+    def start(self, chain: str) -> None:
+        """The database hears of `chain` first, so that it is missed even if this process is killed at once."""
+        with self._attempting(_JOB):
+            head = self._heads / f"{chain}.json"
+            self._shared.put_heads({head.name: head.read_bytes(), **Receipt(self._shared.now()).as_head(chain)})
         self._thread.start()
 
     def close(self) -> None:
         """To be called once the journal is closed."""
         self._stopping.set()
-        self._thread.join(_LAST_SHIPMENT_SECONDS)
+        if self._thread.is_alive():
+            self._thread.join(_LAST_SHIPMENT_SECONDS)
         if self.failure or self._thread.is_alive():
             log.error("Part of the journal is not shipped. Keep the state directory: the next start on it does that")
 
@@ -52,6 +54,9 @@ class Shipper:
         """Everything in the state directory, whichever process wrote it."""
         # A chain has a head before it has a file, and no head is ahead of the records that are measured after it.
         files = self._local.files()
+        # Taken before the files are measured, so a receipt never claims a record that was written later.
+        now = self._shared.now()
+        receipts = {chain: Receipt(now if self._local.is_running(chain) else None) for chain in set(files.values())}
         heads = {path.name: path.read_bytes() for path in self._heads.glob("[!.]*")}
         sizes = self._local.sizes()
         if sizes.keys() != files.keys():
@@ -64,10 +69,14 @@ class Shipper:
                 if sizes.get(name) != received.get(name, 0):
                     self._ship_file(name, chain, received.get(name, 0), sizes.get(name) or 0, head)
             except UNREADABLE as error:
+                receipts.pop(chain, None)
                 damage = SetupError(f"Cannot read {name}: {error}. Restore it, or move it out of the journal's folder.")
+        for chain, receipt in receipts.items():
+            heads |= receipt.as_head(chain)
         known = self._shared.heads_named(heads)
         # The cluster's own retention may have gone further than a seal that was brought along.
-        if moved := {n: line for n, line in heads.items() if known.get(n) != line and (".json" in n or n not in known)}:
+        kept = {name for name in known if name.endswith(".expired")}
+        if moved := {name: line for name, line in heads.items() if known.get(name) != line and name not in kept}:
             self._shared.put_heads(moved)
         if damage:
             raise damage
@@ -105,11 +114,5 @@ class Shipper:
         is_last = False
         while not is_last:
             is_last = self._stopping.wait(_PAUSE_SECONDS)
-            try:
+            with self._attempting(_JOB):
                 self.ship()
-                self.failure = None
-            except Exception as error:
-                if not self.failure:
-                    is_expected = isinstance(error, SetupError | OSError)
-                    log.error("Cannot ship the audit journal; it waits here. %s", error, exc_info=not is_expected)
-                self.failure = str(error)

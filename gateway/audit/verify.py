@@ -2,10 +2,12 @@
 
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
 from gateway.audit.chain import EXPIRED, FIRST_PREVIOUS, FORMAT, AuditKey, Head
+from gateway.audit.damage import DAMAGED
 from gateway.audit.files import UNREADABLE
 from gateway.audit.indexer import marks_in
 from gateway.audit.shelf import Shelf, shelf_of
@@ -14,6 +16,7 @@ from gateway.store.index import open_index
 from gateway.store.state import StateDirectory
 
 _MAX_PROBLEMS = 100
+_DAMAGED = DAMAGED.decode()
 
 
 class _Link(msgspec.Struct):
@@ -23,6 +26,9 @@ class _Link(msgspec.Struct):
     mac: str
     chain: str | None = None
     key_id: str | None = None
+    name: Any = None
+    reason: Any = None
+    unrecorded: dict[str, int] = {}
 
 
 _read_link = msgspec.json.Decoder(_Link).decode
@@ -30,22 +36,40 @@ _read_link = msgspec.json.Decoder(_Link).decode
 
 @dataclass
 class Report:
+    """What `verify` found. It is `ok` while there is neither a problem nor a doubt."""
+
+    ok: bool = True
     chains: int = 0
     records: int = 0
     problems: list[str] = field(default_factory=list)
+    # Why records may be missing, though none that is there is wrong.
+    doubts: list[str] = field(default_factory=list)
     # Harmless: what a crash or a running gateway leaves.
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def verdict(self) -> str:
+        if self.problems:
+            return "The journal is broken"
+        return "The journal may be incomplete" if self.doubts else "The journal is intact"
+
+    def doubt(self, reason: str) -> None:
+        self.ok = False
+        if len(self.doubts) < _MAX_PROBLEMS:
+            self.doubts.append(reason)
+
     def fail(self, problem: str) -> None:
+        self.ok = False
         if len(self.problems) < _MAX_PROBLEMS:
             self.problems.append(problem)
 
 
 def verify(state: StateDirectory, key: AuditKey) -> Report:
     report = Report()
-    marks = _marks(state, report)
-    # Marks and heads are read first: a running gateway's journal can then only be ahead of them.
     shelf, chains = shelf_of(state), dict[str, list[str]]()
+    unconfirmed = shelf.unconfirmed()
+    # Marks and heads are read first: a running gateway's journal can then only be ahead of them.
+    marks = _marks(state, report)
     heads = shelf.heads()
     for name, chain in shelf.files().items():
         chains.setdefault(chain, []).append(name)
@@ -54,7 +78,18 @@ def verify(state: StateDirectory, key: AuditKey) -> Report:
         heads = shelf.heads() | heads
     for chain in sorted(heads.keys() | chains.keys() | marks.keys()):
         report.chains += 1
-        _ChainCheck(shelf, chain, key, report, marks.get(chain)).run(chains.get(chain, []), heads.get(chain))
+        check = _ChainCheck(shelf, chain, key, report, marks.get(chain))
+        check.run(chains.get(chain, []), heads.get(chain))
+        if chain in unconfirmed and check.is_open:
+            report.doubt(
+                f"{chain}: its process was killed or is not shipping, so its last records may be missing. "
+                "Start that replica, or run `wicket migrate` on its state directory"
+            )
+        if check.head_lost_at and not state.cluster:
+            report.doubt(
+                f"{check.head_lost_at}: heads/ was damaged before this record, so other chains may have gone "
+                "without a trace. Compare with a backup, or with what was forwarded"
+            )
     for stray in shelf.strays():
         report.fail(f"{stray}: this is not a journal file's name; it was renamed or put here")
     return report
@@ -84,6 +119,13 @@ class _ChainCheck:
         self._highest = 0
         self._previous: bytes | None = FIRST_PREVIOUS
         self._closed = False
+        # Where the chain records that its head was deleted or replaced.
+        self.head_lost_at: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it lacks the record of its process's stop, and has not expired as a whole."""
+        return not self._closed and not (self._expired and self._expired == self._highest)
 
     def run(self, names: list[str], head_line: bytes | None) -> None:
         fail = self._report.fail
@@ -160,7 +202,13 @@ class _ChainCheck:
         elif link.seq == self._seq + 1 and not self._is_genuine(link, line):
             fail(f"{where}: record {link.seq} was altered")
         self._report.records += 1
-        self._seq, self._previous, self._closed = link.seq, link.mac.encode(), link.type == "close"
+        self._seq, self._previous = link.seq, link.mac.encode()
+        self._closed = link.type == "close" and link.reason != "rotation"
+        if link.unrecorded:
+            counts = ", ".join(f"{count} {kind}" for kind, count in link.unrecorded.items())
+            self._report.notes.append(f"{where}: records that could not be written before this one: {counts}")
+        if link.type == _DAMAGED and str(link.name).startswith("heads/"):
+            self.head_lost_at = where
         self._highest = max(self._highest, link.seq)
         return True
 

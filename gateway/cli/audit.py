@@ -164,7 +164,7 @@ def reindex(path: Path, as_json: bool) -> None:
 @config_option
 @json_option
 def verify(path: Path, as_json: bool) -> None:
-    """Check that no record was edited, removed or reordered. Exits 1 if one was."""
+    """Check that no record was edited, removed or reordered. Exits 1 if one was, and 3 if some may be missing."""
     from gateway.audit import verify as chains
     from gateway.audit.chain import load_key
     from gateway.config.problems import SetupError
@@ -176,13 +176,13 @@ def verify(path: Path, as_json: bool) -> None:
         raise SetupError(f"There is no journal in {state.root}. Check `state_dir`, or run the gateway first.")
     report = chains.verify(state, load_key(config.audit, state, create=False))
     if as_json:
-        print_json({"ok": not report.problems, **vars(report)})
+        print_json(vars(report))
     else:
-        for line in (*(f"note: {note}" for note in report.notes), *(f"BROKEN: {item}" for item in report.problems)):
-            click.echo(printable(line))
-        verdict = "The journal is broken" if report.problems else "The journal is intact"
-        click.echo(f"{verdict}: {counted(report.records, 'record')} in {counted(report.chains, 'chain')}.")
-    sys.exit(1 if report.problems else 0)
+        for label, lines in (("note", report.notes), ("UNKNOWN", report.doubts), ("BROKEN", report.problems)):
+            for line in lines:
+                click.echo(printable(f"{label}: {line}"))
+        click.echo(f"{report.verdict}: {counted(report.records, 'record')} in {counted(report.chains, 'chain')}.")
+    sys.exit(1 if report.problems else 3 if report.doubts else 0)
 
 
 @audit.command()
@@ -203,6 +203,8 @@ def export(path: Path, form: str, as_json: bool, **filters: str | None) -> None:
 def _row(record: dict[str, Any]) -> tuple[object, ...]:
     about = record.get("name") or record.get("server") or record.get("address")
     outcome = record.get("outcome") or record.get("cause") or "; ".join(record.get("changes", ()))
+    if unrecorded := sum(record.get("unrecorded", {}).values()):
+        outcome = f"{outcome}; {counted(unrecorded, 'record')} not written"
     rule = record.get("rule") if record.get("decision") != "allow" else None
     time, what = record["time"][:19].replace("T", " "), record.get("method") or record["type"]
     return time, record.get("caller"), record.get("persona"), what, about, outcome, rule, record.get("latency_ms")

@@ -13,6 +13,10 @@ from gateway.store.shared import SCHEMA, keys
 from gateway.store.state import KEY_NAMES, StateDirectory
 
 _KEY_FILE = "cluster.key"
+_WAY_ON = (
+    "Set `cluster.key` to that one, or put its file back: if none was set, "
+    f"it was made in the first replica's state directory, as {_KEY_FILE}."
+)
 
 
 def shared_keys(state: StateDirectory, brought: Mapping[str, bytes] = {}) -> dict[str, bytes]:
@@ -21,10 +25,14 @@ def shared_keys(state: StateDirectory, brought: Mapping[str, bytes] = {}) -> dic
     given = state.cluster.key
     if given and "${" in given:
         raise SetupError("This needs `cluster.key`, and a variable in it is not set. Set it.")
-    codec = AESGCMRequestStateCodec([given.strip().encode() if given else state.own_key(_KEY_FILE)])
 
     def load(connection: sql.Connection) -> dict[str, bytes]:
-        found = {name: codec.unseal(sealed) for name, sealed in connection.execute(sql.select(keys))}
+        rows = connection.execute(sql.select(keys)).all()
+        # A new key could open nothing that is already there.
+        if rows and not given and not (state.root / _KEY_FILE).exists():
+            raise SetupError(f"There is no {state.root / _KEY_FILE}, and the cluster already has a key. {_WAY_ON}")
+        codec = AESGCMRequestStateCodec([given.strip().encode() if given else state.own_key(_KEY_FILE)])
+        found = {name: codec.unseal(sealed) for name, sealed in rows}
         for name in sorted({*KEY_NAMES} - found.keys()):
             found[name] = brought.get(name) or secrets.token_hex(32).encode()
             connection.execute(keys.insert().values(name=name, sealed=codec.seal(found[name])))
@@ -34,7 +42,4 @@ def shared_keys(state: StateDirectory, brought: Mapping[str, bytes] = {}) -> dic
         with closing(Postgres(state, SCHEMA)) as database:
             return database.write(load)
     except InvalidRequestState:
-        raise SetupError(
-            "This is not the key that the cluster was started with. Set `cluster.key` to that one: if none was set, "
-            f"it is in the first replica's state directory, as {_KEY_FILE}."
-        ) from None
+        raise SetupError(f"This is not the key that the cluster was started with. {_WAY_ON}") from None
