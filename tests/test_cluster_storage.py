@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import socket
 import subprocess
 import zlib
 
@@ -157,6 +158,22 @@ def test_shipped_files_leave_the_replica_and_expire_in_the_database(wicket, post
     eventually(lambda: not wicket.get("/api/audit?tool=p__echo").json()["records"])
     wicket.stop()
     assert wicket.json("audit", "verify")["problems"] == []
+
+
+def test_a_shipped_file_stays_until_it_has_been_forwarded(wicket, postgres):
+    database = postgres.new_database()
+    # It takes connections and never answers, so the forwarder neither succeeds nor fails for some time.
+    silent = wicket.cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    wicket.env["OTEL_EXPORTER_OTLP_LOGS_ENDPOINT"] = f"http://127.0.0.1:{silent.getsockname()[1]}/v1/logs"
+    audit = {"file_size": "4KB", "forward": ["otlp"]}
+    host = wicket.serve(
+        {"p": wicket.puppet()}, cluster={"database": database, "keep_shipped": "1ms"}, audit=audit
+    ).host()
+    for _ in range(20):
+        host.text("p__echo")
+    # Each check waits for another round of shipping.
+    assert all(wicket.get("/api/audit/verify").json()["ok"] for _ in range(2))
+    assert len(wicket.records(name="p__echo")) == 20
 
 
 def test_a_frozen_database_changes_nothing_unrecorded_and_holds_up_no_stop(wicket, postgres):

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import msgspec
 
@@ -28,7 +29,7 @@ class Forwarder(Worker):
         self._shelf = LocalShelf(state)
         self._target = target
         self._send = _sink(target)
-        self._path = state.folder("forwarded") / f"{target}.json"
+        self._path = _positions_file(state, target)
         self._unreadable: set[str] = set()
         if not self._path.exists():
             # Turning it on does not send the past.
@@ -51,7 +52,7 @@ class Forwarder(Worker):
         turn.release()
 
     def _send_new(self) -> None:
-        sizes, stored = self._sizes(), self._load()
+        sizes, stored = self._sizes(), _positions(self._state, self._target)
         sent = {name: position for name, position in stored.items() if name in sizes}
         for name in self._unreadable - sizes.keys():
             self._forget_failure(name)
@@ -84,15 +85,26 @@ class Forwarder(Worker):
     def _sizes(self) -> dict[str, int]:
         return {name: size or 0 for name, size in self._shelf.sizes().items()}
 
-    def _load(self) -> dict[str, int]:
-        """If the positions are lost, repeating records is better than skipping them."""
-        try:
-            return msgspec.json.decode(self._path.read_bytes(), type=dict[str, int])
-        except (FileNotFoundError, msgspec.DecodeError):
-            return {}
-
     def _store(self, sent: dict[str, int]) -> None:
         replace_file(self._path, msgspec.json.encode(sent), durable=False)
+
+
+def is_forwarded(state: StateDirectory, target: str, name: str) -> bool:
+    """Whether every record of this file has been sent."""
+    with LocalShelf(state).open(name) as file:
+        return not any(whole_lines(file, _positions(state, target).get(name, 0)))
+
+
+def _positions(state: StateDirectory, target: str) -> dict[str, int]:
+    """If the positions are lost, repeating records is better than skipping them."""
+    try:
+        return msgspec.json.decode(_positions_file(state, target).read_bytes(), type=dict[str, int])
+    except (FileNotFoundError, msgspec.DecodeError):
+        return {}
+
+
+def _positions_file(state: StateDirectory, target: str) -> Path:
+    return state.folder("forwarded") / f"{target}.json"
 
 
 def _sink(target: str) -> Sink:

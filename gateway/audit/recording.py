@@ -24,7 +24,7 @@ def recording(state: StateDirectory, settings: Audit) -> Iterator[tuple[Journal,
         if state.cluster:
             from gateway.audit.shipping import Shipper
 
-            shipper, was_unmarked = Shipper(state), state.mark_clustered()
+            shipper, was_unmarked = Shipper(state, settings.forward), state.mark_clustered()
             stack.callback(shipper.close)
         journal = stack.enter_context(closing(Journal(state, key, settings.file_size)))
         if was_unmarked:

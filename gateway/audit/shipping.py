@@ -4,11 +4,12 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from itertools import islice
 
 from gateway.audit.files import UNREADABLE, whole_lines
+from gateway.audit.forwarding import is_forwarded
 from gateway.audit.shared_shelf import Receipt, SharedShelf
 from gateway.audit.shelf import LocalShelf
 from gateway.audit.worker import Worker
@@ -26,11 +27,13 @@ _JOB = "ship the audit journal"
 class Shipper(Worker):
     """Ships every chain in the state directory, and leaves a receipt that says how far each is complete."""
 
-    def __init__(self, state: StateDirectory) -> None:
+    def __init__(self, state: StateDirectory, forward: Collection[str] = ()) -> None:
+        """A local file is kept until it has been sent to each target in `forward`."""
         assert state.cluster
         super().__init__("audit shipping", self._run)
         # Whether anything else still has to read the local files.
         self.may_remove: Callable[[], bool] = lambda: False
+        self._state, self._forward = state, forward
         self._keep_for = state.cluster.keep_shipped
         self._heads = state.root / "heads"
         self._local, self._shared = LocalShelf(state), SharedShelf(state)
@@ -104,6 +107,8 @@ class Shipper(Worker):
         for name, chain in shipped.items():
             is_last = name == last_of[chain]
             if self._local.last_written(name) < before and not (is_last and self._local.is_running(chain)):
+                if not all(is_forwarded(self._state, target, name) for target in self._forward):
+                    continue
                 # It may have grown, and its process ended, since it was shipped.
                 self._ship_file(name, chain, self._shared.received([name]).get(name, 0), sys.maxsize, {})
                 self._local.remove(name)
