@@ -20,8 +20,8 @@ from benchmarks.document import TOKEN
 from benchmarks.issuer import issuer_and_token
 from benchmarks.rig import BIN, CACHE, HERE, Command, Rig, answers, free_port, listens, pinned, run
 from gateway.config.loading import load
+from gateway.config.people import hash_key
 from gateway.config.secrets import marker
-from gateway.identity.keys import hash_key
 from gateway.sanitising.sanitiser import seal_from
 from gateway.store.state import open_state
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gateway.audit.journal import Journal
 from gateway.audit.recording import recording
 from gateway.background import Background
 from gateway.config.loading import Setup
+from gateway.config.problems import Problem, SetupError
 from gateway.config.schema import Config
 from gateway.pipeline.in_force import PolicyInForce, locked_policy
 from gateway.pipeline.pipeline import Pipeline
@@ -27,6 +27,7 @@ from gateway.store.presence import Presence
 from gateway.store.state import StateDirectory, open_state
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.tracing import tracing_if_wanted
+from gateway.upstreams.failures import Unavailable
 from gateway.upstreams.holder import Holder, OutOfReach
 from gateway.upstreams.lost_state_file import LostStateFile
 from gateway.upstreams.server import Upstream
@@ -38,15 +39,21 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1
+# How soon a changed file or a new block is noticed.
+_POLL_SECONDS = 0.25
 
 
 @dataclass
 class Gateway:
+    """What runs in every gateway process, however hosts reach it."""
+
     pipeline: Pipeline
     reloader: Reloader
     shipper: "Shipper | None"
-    # Each is run once a second.
-    chores: list[Callable[[], None]] = field(default_factory=list)
+    loops: Background = field(default_factory=Background)
+
+    def repeat(self, name: str, step: Callable[[], object], seconds: float = _TICK_SECONDS) -> None:
+        self.loops.start(self.pipeline.supervisor.repeat(name, seconds, step))
 
 
 @asynccontextmanager
@@ -64,39 +71,30 @@ async def running(
         presence = Presence(state)
         stack.callback(presence.close)
 
-        def new_upstream(name: str, source: PolicyInForce) -> Upstream:
-            locked = source.lock.servers[name]
-            holder = _holder_of(name, source.setup.config, replica)
-            return Upstream(
-                name,
-                source.setup,
-                state,
-                stateless=locked.protocol == STATELESS,
-                tree=locked.tree,
-                holder=holder,
-                record_event=journal.event,
-            )
-
-        upstreams = {name: new_upstream(name, in_force) for name in in_force.policy.catalog.offers}
+        new_upstreams = partial(_upstreams_of, state=state, replica=replica, record_event=journal.event)
+        upstreams = new_upstreams(in_force)
 
         def status() -> dict[str, Any]:
             return {"pid": os.getpid(), "serving": serving, **status_of(pipeline)}
 
         pipeline = Pipeline(in_force, upstreams, Recorder(journal, Metrics(status), in_force, tracing), state)
-        gateway = Gateway(
-            pipeline, Reloader(pipeline, new_upstream), shipper, [pipeline.maintain, lambda: presence.publish(status())]
-        )
-        presence.publish(status())
-        gateway.chores.append(pipeline.watch.drift.standing.sync)
-        background = Background()
-        background.start(_tick(gateway.chores))
-        background.start(_keep_journal(journal))
-        background.start(gateway.reloader.follow())
-        background.start(pipeline.decisions.follow())
+        gateway = Gateway(pipeline, Reloader(pipeline, new_upstreams), shipper)
+
+        def publish() -> None:
+            presence.publish(status())
+
+        publish()
+        pipeline.on_applied.append(publish)
+        gateway.repeat("reloading", gateway.reloader.poll, _POLL_SECONDS)
+        gateway.repeat("blocks and approvals", pipeline.poll_decisions, _POLL_SECONDS)
+        gateway.repeat("connections and limits", pipeline.maintain)
+        gateway.repeat("drift", pipeline.watch.drift.standing.sync)
+        gateway.repeat("the journal", journal.maintain)
+        gateway.repeat("status", publish)
         try:
             yield gateway
         finally:
-            await background.stop()
+            await gateway.loops.stop()
             await pipeline.close()
 
 
@@ -134,15 +132,15 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
         if gateway.shipper:
             gateway.shipper.may_remove = lambda: all(item.is_working for item in forwarders)
         pipeline.listening_at = listeners[0].url
-        await pipeline.decisions.refresh()
+        await pipeline.poll_decisions()
         sign_in = SignIn(pipeline)
         review = Review(index, AuditQueries(index, state), partial(verify, state, pipeline.recorder.journal.key))
         front = Front(pipeline, sign_in, build_site(pipeline, sign_in, review, replica))
-        gateway.chores.append(front.maintain)
+        gateway.repeat("ending idle and expired sessions", front.maintain)
         if replica:
             stack.push_async_callback(replica.leave)
             await replica.join(pipeline, front)
-            gateway.chores.append(replica.maintain)
+            gateway.repeat("servers held for other replicas", replica.maintain)
         else:
             writers = stack.enter_context(closing(LostStateFile(state, pipeline.pool.lost_state)))
             pipeline.pool.on_change = writers.save_soon
@@ -175,9 +173,62 @@ async def serve_stdio(setup: Setup, caller: Caller, only_server: str | None) -> 
         await stdio.serve_stdio(gateway.pipeline, caller, only_server, stop)
 
 
-def _new_replica(config: Config, state: StateDirectory) -> "Replica":
-    # First, as it says what to do if the drivers are not installed.
+async def rehearse(in_force: PolicyInForce) -> list[Problem]:
+    """Builds what `serve` builds, but starts and stores nothing.
+
+    Raises what would keep the gateway from starting, and returns what would fail only one server or issuer.
+    """
+    from gateway.hosts.listener import tls_context
+
+    setup, problems = in_force.setup, []
+    config, lacking_variables = setup.config, {problem.location[:2] for problem in setup.unset}
+    in_force.hooks.construct()
+    if config.tls:
+        tls_context(config.tls)
+    if config.cluster:
+        _load_cluster_drivers()
+    for name, upstream in _upstreams_of(in_force, state=open_state(config)).items():
+        try:
+            if ("servers", name) not in lacking_variables:
+                upstream.try_credentials()
+        except Unavailable as failure:
+            problems.append(Problem(("servers", name), f"{failure}."))
+    for index, provider in enumerate(in_force.directory.tokens.providers.values()):
+        try:
+            if provider.settings.ca:
+                await provider.http_client().aclose()
+        except OSError as error:
+            problems.append(Problem(("oidc", index, "ca"), f"cannot use it: {error}. Give certificates in PEM."))
+    return problems
+
+
+def _upstreams_of(
+    in_force: PolicyInForce,
+    state: StateDirectory,
+    replica: "Replica | None" = None,
+    record_event: Callable[..., None] | None = None,
+) -> dict[str, Upstream]:
+    setup, upstreams = in_force.setup, {}
+    for name in in_force.policy.catalog.offers:
+        locked, holder = in_force.lock.servers[name], _holder_of(name, setup.config, replica)
+        is_stateless = locked.protocol == STATELESS
+        try:
+            upstreams[name] = Upstream(
+                name, setup, state, stateless=is_stateless, tree=locked.tree, holder=holder, record_event=record_event
+            )
+        except (ValueError, OSError) as error:
+            problem = Problem(("servers", name), f"it cannot be set up: {error}. Check its address and paths.")
+            raise SetupError(setup.describe(problem)) from None
+    return upstreams
+
+
+def _load_cluster_drivers() -> None:
+    """The import says what to do if they are not installed."""
     importlib.import_module("gateway.store.postgres")
+
+
+def _new_replica(config: Config, state: StateDirectory) -> "Replica":
+    _load_cluster_drivers()
     from gateway.cluster.replica import Replica
 
     return Replica(config, state)
@@ -188,22 +239,6 @@ def _holder_of(server: str, config: Config, replica: "Replica | None") -> Holder
     if not config.cluster or held_to is None or held_to == config.cluster.replica_name:
         return None
     return replica.holder_of(server, held_to, config.limits.reply_size) if replica else OutOfReach(held_to)
-
-
-async def _tick(chores: list[Callable[[], None]]) -> None:
-    while True:
-        await asyncio.sleep(_TICK_SECONDS)
-        for chore in chores:
-            try:
-                chore()
-            except Exception:
-                log.exception("A periodic task failed")
-
-
-async def _keep_journal(journal: Journal) -> None:
-    while True:
-        await asyncio.sleep(_TICK_SECONDS)
-        await journal.maintain()
 
 
 def _load_sdk() -> None:

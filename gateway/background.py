@@ -1,13 +1,20 @@
 """Tasks that run beside a request, owned by something that ends them, and waits that can always be ended."""
 
 import asyncio
+import inspect
 import logging
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from time import monotonic
 from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+# A loop that has run this long since it was restarted is working again.
+_STEADY_SECONDS = 5
+# No periodic step should take anywhere near this long.
+_STUCK_SECONDS = 60
 
 
 async def wait_for(work: Awaitable[T], seconds: float) -> T:
@@ -46,3 +53,58 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("A background task failed", exc_info=error)
+
+
+class Supervisor:
+    """Keeps the loops that a gateway depends on running, and knows which of them fail."""
+
+    def __init__(self) -> None:
+        self._errors: dict[str, str] = {}
+        # When each step or loop that is under way began.
+        self._began: dict[str, float] = {}
+        self._endless: set[str] = set()
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """What is wrong, by the name of the loop."""
+        now, failures = monotonic(), dict(self._errors)
+        for name, began in self._began.items():
+            if name in self._endless:
+                if now - began > _STEADY_SECONDS:
+                    failures.pop(name, None)
+            elif now - began > _STUCK_SECONDS:
+                failures[name] = f"it has been stuck for over {_STUCK_SECONDS} s"
+        return failures
+
+    async def repeat(self, name: str, seconds: float, step: Callable[[], object]) -> None:
+        """Runs `step`, which may be async, with so many seconds before each run."""
+        while True:
+            await asyncio.sleep(seconds)
+            await self._attempt(name, step)
+
+    async def keep_running(self, name: str, loop: Callable[[], Awaitable[None]]) -> None:
+        """For a loop that sets its own pace. It is started again a second after it fails."""
+        self._endless.add(name)
+        while True:
+            await self._attempt(name, loop)
+            await asyncio.sleep(1)
+
+    async def _attempt(self, name: str, step: Callable[[], object]) -> None:
+        self._began[name] = monotonic()
+        try:
+            if inspect.isawaitable(work := step()):
+                await work
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # A cancellation that was meant for something that the step awaited must not end the loop.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            # Only the type is shown, as the text could hold a secret. The log is masked.
+            failure = f"it failed with {type(error).__name__}; see the log"
+            if self.failures.get(name) != failure:
+                log.error("The loop for %s failed, and is being retried", name, exc_info=error)
+            self._errors[name] = failure
+        else:
+            if self._errors.pop(name, None):
+                log.warning("The loop for %s works again", name)
+        finally:
+            del self._began[name]

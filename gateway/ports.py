@@ -26,6 +26,14 @@ class Caller:
     # In Unix seconds.
     expires: float = math.inf
     claims: Object | None = field(default=None, repr=False, compare=False)
+    # What their folders, tokens, approvals and tasks are kept under. It is the name, unless someone had that before.
+    id: str = ""
+    # When they came to hold the name, in Unix seconds.
+    since: float = 0
+
+    def __post_init__(self) -> None:
+        if not self.id:
+            object.__setattr__(self, "id", self.name)
 
 
 class Host(msgspec.Struct, eq=False):

@@ -16,7 +16,7 @@ from gateway.sanitising.sanitiser import Sanitiser
 # Structure rather than text: a password of "postgres" must not rename the tool `postgres_query`.
 _STRUCTURAL = ("name", "type", "$ref", "protocol")
 # Under `servers` in the state directory: a caller's working folder, or their copy of an installed tree.
-_OWN_FOLDER = r"[/\\](?P<server>[\w-]+)[/\\](callers[/\\])?[\w@%-]+\.(work\b|packages[/\\]\d+-(?P<tree>[0-9a-f]+))"
+_OWN_FOLDER = r"[/\\](?P<server>[\w-]+)[/\\](callers[/\\])?[\w@%~-]+\.(work\b|packages[/\\]\d+-(?P<tree>[0-9a-f]+))"
 
 
 class Portable:

@@ -17,12 +17,12 @@ from gateway.cli.common import (
     print_json,
     say,
 )
-from gateway.cli.controls import with_controls
+from gateway.cli.controls import NotPermitted, with_controls
 from gateway.cli.login import log_out_everywhere
-from gateway.config.problems import SetupError
+from gateway.config.problems import NotFound, SetupError
 
 if TYPE_CHECKING:
-    from gateway.pipeline.controls import Controls
+    from gateway.pipeline.controls import Controls, Revoked
 
 
 @click.command()
@@ -43,10 +43,16 @@ def key(
     as_json: bool,
 ) -> None:
     """Make a key for a caller, show it once, and store its hash."""
+    import secrets
+
+    from gateway.cli.confirming import confirm
     from gateway.config.editing import on_one_line
+    from gateway.config.people import hash_key
     from gateway.config.units import caller_name
-    from gateway.identity.keys import hash_key, mint_key
+    from gateway.identity.keys import mint_key
+    from gateway.store.caller_folders import owners_of_folders
     from gateway.store.config_file import change_section
+    from gateway.store.state import open_state
 
     setup, minted = load_setup(path), mint_key()
     try:
@@ -66,11 +72,13 @@ def key(
         callers[name].update(
             {"persona": persona, "key_sha256": hash_key(minted)} | ({"roles": list(roles)} if roles else {})
         )
+        if not existing:
+            callers[name]["id"] = secrets.token_hex(6)
         if end:
             callers[name]["expires"] = end
 
     async def make_way(controls: "Controls", _: str) -> None:
-        await controls.forget(name)
+        await controls.vacate(name, has_files=name in owners_of_folders(open_state(setup.config)))
         if any((block["kind"], block["name"]) == ("caller", name) for block in await controls.blocks()):
             say(f"warning: {name} is blocked. The key works after `{setup.command('unblock')} caller {name}`.")
 
@@ -78,9 +86,12 @@ def key(
         with_controls(path, make_way, is_audited=False)
     change_section(setup, "callers", add)
     if as_json:
-        return print_json({"caller": name, "persona": persona, "key": minted})
-    say(f"The key for {name} ({persona}) is shown only this once; {path} has its hash.")
-    return click.echo(minted)
+        print_json({"caller": name, "persona": persona, "key": minted})
+    else:
+        say(f"The key for {name} ({persona}) is shown only this once; {path} has its hash.")
+        click.echo(minted)
+    if existing:
+        confirm(path, keys=True)
 
 
 def _end_of(when: str) -> str:
@@ -100,19 +111,47 @@ def _end_of(when: str) -> str:
 @config_option
 def revoke(caller: str, path: Path) -> None:
     """Offboard someone: block them, and remove their key, upstream tokens, approvals and processes."""
+    from gateway.cli.confirming import confirm
+    from gateway.config.loading import load_essentials, read_sections
     from gateway.store.config_file import change_section
 
-    done = with_controls(
-        path, lambda controls, by: controls.revoke(caller, by, partial(log_out_everywhere, path, caller))
-    )
-    removed = f"{counted(done['approvals'], 'approval')}, and their tokens for {counted(done['tokens'], 'server')}"
-    say(f"{caller} is blocked. Removed {removed}.")
-    setup = load_setup(path)
-    if caller in setup.config.callers:
-        change_section(setup, "callers", lambda callers: callers.pop(caller))
-        say(f"Their key is removed from {path}.")
-    elif not has_records_of(path, caller):
+    async def act(controls: "Controls", by: str) -> tuple["Revoked", tuple[str, int] | None]:
+        done = await controls.revoke(caller, by, partial(log_out_everywhere, path))
+        return done, controls.last_written if done.is_blocked else None
+
+    # Each step is tried whatever became of the others, as any one of them ends some access.
+    setup, stamp, failures = load_essentials(path)[0], None, []
+    try:
+        done, stamp = with_controls(path, act)
+    except (NotFound, NotPermitted):
+        raise
+    except SetupError as error:
+        failures.append(f"Could not block them. {error}")
+    else:
+        failures += [f"Could not {', or '.join(steps)}. {cause}" for cause, steps in done.failures.items()]
+        removed = f"{counted(done.approvals, 'approval')}, and their tokens for {counted(done.tokens, 'server')}"
+        if done.is_blocked:
+            say(f"{caller} is blocked." + ("" if failures else f" Removed {removed}."))
+
+    callers, is_key_removed = read_sections(path.read_bytes(), ["callers"]).get("callers", {}), False
+    if callers is None or caller in callers:
+        try:
+            change_section(setup, "callers", lambda callers: callers.pop(caller, None))
+            is_key_removed = True
+            say(f"Their key is removed from {path}.")
+        except SetupError as error:
+            failures.append(f"Could not remove their key. {error}")
+    elif not failures and not has_records_of(path, caller):
         say(f"warning: nobody has called under this name. Check it against `{setup.command('audit list')}`.")
+
+    try:
+        # Replicas may get their file by other means, and the block is enough for them.
+        if stamp or is_key_removed:
+            confirm(path, stamp=stamp, keys=is_key_removed and not (stamp and setup.config.cluster))
+    except SetupError as error:
+        failures.append(str(error))
+    if failures:
+        raise SetupError("\n".join([*failures, f"Run `{setup.command('revoke')} {caller}` again to finish."]))
 
 
 COMMANDS = (key, revoke)

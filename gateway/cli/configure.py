@@ -44,8 +44,8 @@ def init(path: Path) -> None:
 @json_option
 def check(path: Path, against: Path | None, as_json: bool) -> None:
     """Check the configuration, the lock and the policy's tests, offline."""
+    from gateway.app import rehearse
     from gateway.cli.comparison import as_markdown, compare_with
-    from gateway.pipeline.hooking import try_hooks
     from gateway.pipeline.in_force import locked_policy
     from gateway.policy.explaining import failed_tests
     from gateway.policy.review import idle_patterns, unusable_tools
@@ -53,16 +53,14 @@ def check(path: Path, against: Path | None, as_json: bool) -> None:
     try:
         setup = load_setup(path)
         in_force = locked_policy(setup)
-        policy = in_force.policy
-        if setup.config.hooks:
-            run(try_hooks(in_force.hooks))
+        policy, doubts = in_force.policy, [*setup.unset, *run(rehearse(in_force))]
         changes = compare_with(against, setup, policy) if against else []
     except SetupError as error:
         if as_json:
             print_json({"ok": False, "errors": str(error).splitlines(), "warnings": []})
         raise
     config, errors = setup.config, list(map(setup.describe, failed_tests(policy)))
-    warnings = [setup.describe(problem) for problem in (*setup.unset, *unusable_tools(policy), *idle_patterns(policy))]
+    warnings = [setup.describe(problem) for problem in (*doubts, *unusable_tools(policy), *idle_patterns(policy))]
     counts = {
         "server": len(config.enabled_servers),
         "tool": len(policy.catalog.tools),

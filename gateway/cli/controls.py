@@ -1,13 +1,14 @@
 """Commands that act on running gateways: blocks and approvals."""
 
 import os
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from gateway.cli.common import config_option, json_option, print_json, print_table, run, say
+from gateway.cli.common import config_option, counted, json_option, print_json, print_table, run, say
 from gateway.config.problems import SetupError
 from gateway.environment import operator_name
 from gateway.protocol.text import printable
@@ -21,6 +22,10 @@ T = TypeVar("T")
 _KIND = click.Choice(["caller", "server", "tool"], case_sensitive=False)
 
 
+class NotPermitted(SetupError):
+    """WICKET_KEY is set, and is not a key that may act."""
+
+
 def with_controls(path: Path, act: Callable[["Controls", str], Awaitable[T]], *, is_audited: bool = True) -> T:
     """`act` is also given the name of whoever is acting."""
     from contextlib import ExitStack, closing
@@ -31,7 +36,8 @@ def with_controls(path: Path, act: Callable[["Controls", str], Awaitable[T]], *,
     from gateway.config.loading import load_essentials
     from gateway.pipeline.controls import Controls
     from gateway.policy.decision import Policy
-    from gateway.store.control import open_control
+    from gateway.store.blocks import blocked_names
+    from gateway.store.control_database import ControlDatabase
     from gateway.store.state import open_state
 
     key = os.environ.get("WICKET_KEY") if is_audited else None
@@ -55,7 +61,9 @@ def with_controls(path: Path, act: Callable[["Controls", str], Awaitable[T]], *,
                     journal, _ = stack.enter_context(recording(state, config.audit))
             except SetupError as error:
                 say(f"warning: {error}")
-            database = stack.enter_context(closing(open_control(state)))
+            database = stack.enter_context(closing(ControlDatabase(state)))
+            if key and ("caller", actor) in await database.read_off_loop(blocked_names):
+                raise NotPermitted(f"WICKET_KEY is the key of {actor}, who is blocked. Unset it to act as yourself.")
             return await act(Controls(database, journal, policy), actor)
 
     return run(work())
@@ -67,8 +75,8 @@ def _actor(setup: "Setup", key: str | None) -> str:
     if not key:
         return operator_name()
     caller = KeyRing(setup.config.callers).identify(key.strip().encode())
-    if caller is None or "approver" not in caller.roles:
-        raise SetupError("WICKET_KEY is not the key of a caller with the approver role. Unset it to act as yourself.")
+    if caller is None or "approver" not in caller.roles or caller.expires <= time.time():
+        raise NotPermitted("WICKET_KEY is not the valid key of an approver. Unset it to act as yourself.")
     return caller.name
 
 
@@ -83,8 +91,7 @@ def block(kind: str | None, name: str | None, path: Path, reason: str | None, as
     from gateway.audit.times import shown_time
 
     if kind and name:
-        done = with_controls(path, lambda controls, by: controls.block(kind, name, by, reason))
-        return print_json(done) if as_json else say(f"The {kind} {done['name']} is blocked.")
+        return _block(path, kind, name, reason, as_json)
     if kind:
         raise click.UsageError(f"Name the {kind} to block.")
     blocks = with_controls(path, lambda controls, _: controls.blocks(), is_audited=False)
@@ -92,6 +99,17 @@ def block(kind: str | None, name: str | None, path: Path, reason: str | None, as
         return print_json(blocks) if as_json else say("Nothing is blocked.")
     rows = ((row["kind"], row["name"], shown_time(row["created"]), row["blocked_by"], row["reason"]) for row in blocks)
     return print_table(("KIND", "NAME", "SINCE (UTC)", "BY", "REASON"), rows)
+
+
+def _block(path: Path, kind: str, name: str, reason: str | None, as_json: bool) -> None:
+    from gateway.cli.confirming import confirm
+
+    async def act(controls: "Controls", by: str) -> tuple[dict[str, Any], tuple[str, int] | None]:
+        return await controls.block(kind, name, by, reason), controls.last_written
+
+    done, stamp = with_controls(path, act)
+    print_json(done) if as_json else say(f"The {kind} {done['name']} is blocked.")
+    confirm(path, stamp=stamp)
 
 
 @click.command()
@@ -166,4 +184,26 @@ def deny(approval: str, path: Path, note: str | None) -> None:
     say(f"The request {approval} is {done['outcome']}.")
 
 
-COMMANDS = (block, unblock, approvals)
+@click.command()
+@config_option
+def recover(path: Path) -> None:
+    """Go on after the database of blocks and approvals was deleted, damaged or replaced by an older one."""
+    from gateway.config.loading import load_essentials
+    from gateway.store import control_database
+    from gateway.store.state import open_state
+
+    state = open_state(load_essentials(path)[0].config)
+    if (done := control_database.recover(state)) is None:
+        return say("The database of blocks and approvals is in order, so nothing was changed.")
+
+    async def record(controls: "Controls", by: str) -> None:
+        controls.recovered(by, done.cause, done.blocks)
+
+    if done.set_aside:
+        say(f"The damaged database is kept in {done.set_aside}.")
+    say(f"Recovered, with {counted(done.blocks, 'block')} in force. Check them with `wicket block`.")
+    say("Unused approvals and grants have ended. Callers whose logins it lacks will be asked to connect again.")
+    return with_controls(path, record)
+
+
+COMMANDS = (block, unblock, approvals, recover)

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.background import Background
+from gateway.background import Background, Supervisor
 from gateway.cluster.channel import Channel
 from gateway.config.problems import SetupError
 from gateway.store import replicas
@@ -61,7 +61,7 @@ class Members:
         """Whether the database's leases are the whole truth."""
         return monotonic() >= self._settled_at
 
-    async def join(self, own_id: str) -> None:
+    async def join(self, own_id: str, supervisor: Supervisor) -> None:
         self.own = self.own._replace(id=own_id)
         _, listed = await self._database.write_off_loop(replicas.beat, self.own, self._new_status(), ())
         self.learn(listed)
@@ -71,9 +71,12 @@ class Members:
                     f"The replica at {namesake.address} is already named {namesake.name}. "
                     "Give each its own `cluster.name`, or WICKET_CLUSTER_NAME."
                 )
-        self._tasks.start(self._keep_beating())
-        self._tasks.start(self._keep_watch())
-        self._tasks.start(self._keep_greeting())
+        self._tasks.start(supervisor.repeat("the cluster's heartbeat", _BEAT_SECONDS, self.beat))
+        self._tasks.start(supervisor.repeat("finding stopped replicas", _BEAT_SECONDS / 2, self._probe_the_silent))
+        self._tasks.start(supervisor.keep_running("greeting replicas", self._keep_greeting))
+
+    def send_status_soon(self) -> None:
+        self._status_due = 0.0
 
     async def begin_leaving(self) -> None:
         self.own = self.own._replace(is_stopping=True)
@@ -103,11 +106,6 @@ class Members:
         await asyncio.sleep(after)
         await self._channel.forget(member_id)
 
-    async def _keep_beating(self) -> None:
-        while True:
-            await asyncio.sleep(_BEAT_SECONDS)
-            await self.beat()
-
     async def beat(self) -> None:
         gone = list(self._gone)
         try:
@@ -134,13 +132,11 @@ class Members:
         before, self._status_sent = self._status_sent, msgspec.json.encode(self.status()).decode()
         return self._status_sent if self._status_sent != before else None
 
-    async def _keep_watch(self) -> None:
-        while True:
-            for member in (*self.others.values(), *self._gone.values()):
-                if (self.failure or member.silence > SILENT_SECONDS) and member.id not in self._probing:
-                    self._probing.add(member.id)
-                    self._tasks.start(self._probe(member))
-            await asyncio.sleep(_BEAT_SECONDS / 2)
+    def _probe_the_silent(self) -> None:
+        for member in (*self.others.values(), *self._gone.values()):
+            if (self.failure or member.silence > SILENT_SECONDS) and member.id not in self._probing:
+                self._probing.add(member.id)
+                self._tasks.start(self._probe(member))
 
     async def _keep_greeting(self) -> None:
         """A wrong address then shows before a caller's request has to find it."""

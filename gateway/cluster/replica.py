@@ -94,11 +94,13 @@ class Replica:
         pipeline.events.webhooks.is_news = self._is_news
         pipeline.cluster_status = self._status
         self._listener.start(self._serve, pipeline.limits, drain=1)
-        self._tasks.start(waking.follow())
-        await members.join(process_of(pipeline.recorder.journal.chain))
-        self._tasks.start(self._keep_writing_down())
+        pipeline.on_applied.append(members.send_status_soon)
+        supervise = pipeline.supervisor.keep_running
+        self._tasks.start(supervise("catching up after a pause", waking.follow))
+        await members.join(process_of(pipeline.recorder.journal.chain), pipeline.supervisor)
+        self._tasks.start(supervise("storing sessions and leases", self._keep_writing_down))
         if self._redis:
-            self._tasks.start(self._redis.follow(pipeline.throttles.running))
+            self._tasks.start(supervise("Redis", partial(self._redis.follow, pipeline.throttles.running)))
         log.info("This is the replica %s, which the others reach at %s", members.own.name, members.own.address)
 
     def maintain(self) -> None:

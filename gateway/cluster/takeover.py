@@ -68,7 +68,7 @@ class Takeover:
 
     def id_for(self, session: Session) -> str:
         host, session.good_until = session.host, self._new_expiry()
-        about = host.caller.name, host.revision, host.only_server, host.capabilities, host.name, host.version
+        about = host.caller.id, host.revision, host.only_server, host.capabilities, host.name, host.version
         sealed = _Sealed(session.id, self._members.own.id, int(session.good_until), *about)
         return f"{session.id}.{self._codec.seal(msgspec.msgpack.encode(sealed))}"
 
@@ -86,12 +86,12 @@ class Takeover:
 
     async def adopt(self, given: str, caller: Caller, only_server: str | None) -> Session | None:
         sealed = self._open(given)
-        if sealed is None or (sealed.caller, sealed.only_server) != (caller.name, only_server):
+        if sealed is None or (sealed.caller, sealed.only_server) != (caller.id, only_server):
             return None
         stored = self._unwritten.get(sealed.session) or await self._stored(sealed)
         if stored.settings is None or stored.expires < time.time():
             return None
-        if session := self._sessions.find(sealed.session, caller.name, only_server):
+        if session := self._sessions.find(sealed.session, caller, only_server):
             return session
         settings = msgspec.json.decode(stored.settings, type=_Settings)
         about = sealed.capabilities, sealed.name, sealed.version, sealed.session, settings.log_level

@@ -4,7 +4,9 @@ import hashlib
 import json
 import re
 import shlex
-from dataclasses import dataclass
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +45,9 @@ class Setup:
     # The other files that it was read from, and `.env` even while there is none.
     files: tuple[Path, ...]
     credentials_for: tuple[str, ...]
+    content: bytes = field(repr=False)
+    # Just before the file was read, in Unix nanoseconds.
+    read_at: int
 
     @property
     def directory(self) -> Path:
@@ -62,16 +67,22 @@ class Setup:
 
 def load(path: Path, *, credentials_for: tuple[str, ...] = _EVERY_SECTION) -> Setup:
     """Variables in `servers`, `callers` and `audit` need a value only in the sections that the command uses."""
+    read_at = time.time_ns()
     try:
         content = path.read_bytes()
     except OSError as error:
         raise SetupError(
             f"Cannot read {path}: {error.strerror}. Run `wicket init` to create it, or name another file with -c."
         ) from None
-    return parse(content, path, credentials_for=credentials_for)
+    return parse(content, path, credentials_for=credentials_for, read_at=read_at)
 
 
-def parse(content: bytes, path: Path, *, credentials_for: tuple[str, ...]) -> Setup:
+def digest_of(content: bytes) -> str:
+    """How status and the journal name one version of the file."""
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+def parse(content: bytes, path: Path, *, credentials_for: tuple[str, ...], read_at: int = 0) -> Setup:
     document = read_document(content)
     problems = document.problems
     if document.data is not None and not isinstance(document.data, dict):
@@ -87,19 +98,20 @@ def parse(content: bytes, path: Path, *, credentials_for: tuple[str, ...]) -> Se
         except ValidationError as error:
             problems += explain(error, data)
         if not problems:
-            digest = hashlib.sha256(content).hexdigest()[:12]
             unset = tuple(
                 problem for problem in expander.problems if _is_needed(problem.location, data, _EVERY_SECTION)
             )
             return Setup(
                 config,
                 path,
-                digest,
+                digest_of(content),
                 find_secrets(config, [*expander.filled, *expander.env_file.values.items()]),
                 document,
                 unset,
                 tuple(expander.files),
                 credentials_for,
+                content,
+                read_at,
             )
     problems = problems or [Problem((), "the file holds no settings. See `wicket init`.")]
     problems.sort(key=lambda problem: problem.line or document.line_of(problem.location))
@@ -113,12 +125,24 @@ def load_essentials(path: Path, credentials_for: tuple[str, ...] = ()) -> tuple[
     except SetupError as error:
         if not path.is_file():
             raise
-        section = rb"^(?:%b):.*\n?(?:[ \t].*\n?)*" % "|".join(_WHERE_STATE_IS).encode()
-        sections = re.findall(section, path.read_bytes(), re.MULTILINE)
-        data = read_document(path.read_bytes()).data
-        if isinstance(data, dict):
-            sections = [json.dumps({name: data[name] for name in _WHERE_STATE_IS if name in data}).encode()]
-        return parse(b"".join(sections) or b"{}", path, credentials_for=credentials_for), error
+        essentials = read_sections(path.read_bytes(), _WHERE_STATE_IS)
+        # A default in its place would send a block to a database that no gateway reads.
+        if None in essentials.values():
+            raise
+        return parse(json.dumps(essentials).encode(), path, credentials_for=credentials_for), error
+
+
+def read_sections(content: bytes, names: Iterable[str]) -> dict[str, Any]:
+    """These top-level sections, from a file whose other parts may not be valid YAML. One that is broken is None."""
+    whole, sections = read_document(content).data, {}
+    if isinstance(whole, dict):
+        return {name: whole[name] for name in names if whole.get(name) is not None}
+    for name in names:
+        pattern = rb"^(?:\xef\xbb\xbf)?%b:.*\n?(?:(?:[ \t#-].*|\r)?\n|[ \t].*)*" % name.encode()
+        if section := re.search(pattern, content, re.MULTILINE):
+            data = read_document(section[0]).data
+            sections[name] = data.get(name) if isinstance(data, dict) else None
+    return sections
 
 
 def _describe(problem: Problem, path: Path, document: Document) -> str:

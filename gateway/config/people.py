@@ -1,5 +1,6 @@
 """`personas:` and `callers:`."""
 
+import hashlib
 import re
 from typing import Annotated, Literal, Self
 
@@ -17,6 +18,9 @@ from gateway.config.units import (
 Role = Literal["auditor", "approver"]
 
 MIN_KEY_LENGTH = 16
+
+_SUFFIX_LENGTH = 12
+_SUFFIX = re.compile(rf"~[0-9a-f]{{{_SUFFIX_LENGTH}}}\Z")
 
 
 class Persona(Throttle, Filter):
@@ -51,10 +55,16 @@ class KeyHolder(Throttle):
     """The key itself, best given as a variable."""
     key_sha256: Annotated[str | None, AnyCase] = None
     """As written by `wicket key`."""
+    id: Annotated[str, Field(min_length=1, max_length=128)] | None = None
+    """Tells this holder of the name from any other. `wicket key` writes one. Change it only for another person."""
     roles: Annotated[tuple[Annotated[Role, AnyCase], ...], Listed] = ()
     """What they may do beside calling."""
     expires: Moment | None = None
     """When the key stops working: a date or a time, in UTC unless it names a zone."""
+
+    @property
+    def digest(self) -> str:
+        return self.key_sha256 or hash_key(self.key or "")
 
     @model_validator(mode="after")
     def _one_good_key(self) -> Self:
@@ -65,3 +75,16 @@ class KeyHolder(Throttle):
         if self.key_sha256 is not None and not re.fullmatch(r"[0-9a-f]{64}|\$\{.*", self.key_sha256):
             raise ValueError("`key_sha256` must be 64 hexadecimal digits. `wicket key` writes it for you")
         return self
+
+
+def hash_key(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+def successor_id(name: str, digest: str) -> str:
+    """The lasting id of a name's second or later holder. No name in `callers` can have a tilde."""
+    return f"{name}~{digest[:_SUFFIX_LENGTH]}"
+
+
+def name_of(caller_id: str) -> str:
+    return _SUFFIX.sub("", caller_id)

@@ -14,7 +14,7 @@ from gateway.config.people import Role
 from gateway.hosts.http import HttpRefusal
 from gateway.hosts.sign_in import SignIn
 from gateway.pipeline.guards import blocked_text
-from gateway.pipeline.pipeline import Pipeline
+from gateway.pipeline.pipeline import BLOCKS_UNKNOWN, Pipeline
 from gateway.ports import Caller
 
 COOKIE = "wicket_visit"
@@ -24,6 +24,8 @@ _LIFETIME = 8 * 3600
 _LIFETIME_BY_PROVIDER = 3600
 _MAX_VISITS = 10_000
 _MAX_FOR_A_CALLER = 20
+# These say why the blocks cannot be read, so they answer even then.
+_HEALTH = ("/api/status", "/metrics")
 
 
 @dataclass
@@ -47,9 +49,12 @@ class Access:
 
     async def by_bearer(self, request: Request, roles: tuple[Role, ...]) -> Caller:
         authorization = request.headers.get("authorization", "").encode("latin-1")
-        return self.require(await self.sign_in.identify(authorization, address_of(request)), roles)
+        caller = await self.sign_in.identify(authorization, address_of(request))
+        return self.require(caller, roles, is_for_health=request.url.path in _HEALTH)
 
-    def require(self, caller: Caller, roles: tuple[Role, ...]) -> Caller:
+    def require(self, caller: Caller, roles: tuple[Role, ...], *, is_for_health: bool = False) -> Caller:
+        if not self._pipeline.decisions.is_loaded and not is_for_health:
+            raise HttpRefusal(503, BLOCKS_UNKNOWN)
         if ("caller", caller.name) in self._pipeline.decisions.blocked:
             raise HttpRefusal(403, blocked_text("caller", caller.name))
         if roles and caller.roles.isdisjoint(roles):
@@ -61,10 +66,10 @@ class Access:
         return f"{process_of(self._pipeline.recorder.journal.chain)}.{secrets.token_urlsafe(32)}"
 
     def visit_of(self, request: Request) -> Visit | None:
-        """A revoked key or a changed role takes effect here too."""
+        """A revoked or expired key, or a changed role, takes effect here too."""
         visit = self._visits.get(request.cookies.get(COOKIE, ""))
         caller = visit and visit.expires > time.time() and self._pipeline.in_force.directory.current(visit.caller)
-        if not visit or not caller:
+        if not visit or not caller or (caller.key and caller.expires <= time.time()):
             return None
         visit.caller = caller
         return visit

@@ -8,6 +8,7 @@ from urllib.parse import urlencode, urlsplit
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from gateway.config.people import name_of
 from gateway.config.problems import SetupError
 from gateway.dashboard.access import Visit
 from gateway.dashboard.pages import Pages
@@ -83,7 +84,7 @@ class Connections:
 
     def _logins(self, visit: Visit) -> dict[str, Login]:
         return {
-            name: upstream.credentials.login_of(visit.caller.name)
+            name: upstream.credentials.login_of(visit.caller.id)
             for name, upstream in self._pipeline.pool.upstreams.items()
             if upstream.credentials and (auth := upstream.settings.auth) and auth.is_personal and auth.needs_a_person
         }
@@ -101,7 +102,7 @@ class Connections:
         upstream = self._pipeline.pool.upstreams.get(login.server)
         if upstream and upstream.credentials:
             upstream.credentials.changed(login.owner)
-        self._pipeline.recorder.journal.event(f"account_{how}", caller=login.owner, server=login.server)
+        self._pipeline.recorder.journal.event(f"account_{how}", caller=name_of(login.owner), server=login.server)
         return f"Your account at {login.server} is {how}."
 
     @contextmanager

@@ -51,6 +51,9 @@ class Operation:
                 inputs = msgspec.convert({**given, **request.path_params}, self.inputs, strict=False)
             except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
                 raise HttpRefusal(400, f"{error}. /api/openapi.json describes what this takes.") from None
+            if self.method == "POST":
+                # Its body can take any time to come, and their access may have ended meanwhile.
+                caller = await admit(request, self.roles)
             answer = self.run(caller, inputs)
             if inspect.isawaitable(answer):
                 answer = await answer

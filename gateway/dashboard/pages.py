@@ -52,7 +52,8 @@ class Pages:
 
     def form(self, path: str, roles: tuple[Role, ...], act: Act) -> Route:
         async def serve(request: Request) -> Response:
-            visit, fields = self.access.visit_of(request), await form_fields(request)
+            # The form is read first, as it can take any time to come and the visit may end meanwhile.
+            fields, visit = await form_fields(request), self.access.visit_of(request)
             back = local(fields.pop("back", ""))
             if visit is None:
                 return RedirectResponse(f"/ui/sign-in?{urlencode({'next': back})}", 303)

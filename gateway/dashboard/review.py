@@ -106,8 +106,10 @@ class Review:
 
     async def own_refusals(self, caller: Caller) -> list[Record]:
         """Only what the caller was told at the time, so that a hidden tool still looks like one that does not exist."""
+        # What an earlier holder of the name was refused is not theirs to see.
+        since = max(read_time("30d"), from_micros(int(caller.since * 1e6)))
         try:
-            found = await self.search(Question(caller=caller.name, group="refused", type="call", since="30d"))
+            found = await self.search(Question(caller=caller.name, group="refused", type="call", since=since))
         except StoreUnavailable:
             raise StoreUnavailable("The record cannot be read now. Tell the operator of this gateway.") from None
         return [

@@ -90,6 +90,10 @@ def _probes(pipeline: Pipeline) -> list[Route]:
             return PlainTextResponse("stopping\n", 503)
         if pipeline.recorder.journal.failure:
             return PlainTextResponse("the audit journal cannot be written\n", 503)
+        if not pipeline.decisions.is_loaded:
+            return PlainTextResponse("the list of blocks cannot be read\n", 503)
+        if failing := pipeline.supervisor.failures:
+            return PlainTextResponse(f"a background loop is failing: {', '.join(failing)}\n", 503)
         return PlainTextResponse("ok\n")
 
     return [Route("/healthz", alive), Route("/readyz", ready)]

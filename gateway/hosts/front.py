@@ -43,7 +43,10 @@ class Front:
         self.sessions = self._streamable.sessions
         self.router: Router | None = None
         self._sse = SseEndpoint(dispatcher, waiting)
+        # How many times the callers have changed.
+        self._changes = 0
         pipeline.on_reload.append(self._reloaded)
+        pipeline.on_callers_changed.append(self._callers_changed)
         self._endpoints: dict[str, Endpoint] = {"mcp": self._streamable.serve, "sse": self._sse.serve}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,12 +64,17 @@ class Front:
             else:
                 authorization = request.headers.get(b"authorization", b"")
                 caller = self._sign_in.known(authorization) or await self._identify(authorization, request.address)
+                changes = self._changes
                 if server:
                     self._require_server(caller, server)
                 if request.body is None or len(request.body) > self._pipeline.limits.request_size:
                     await self._read(request, caller.name)
-                if not (self.router and await self.router.pass_message(request, caller, server or None)):
-                    await endpoint(request, caller, server or None)
+                if self.router and await self.router.pass_message(request, caller, server or None):
+                    return
+                if self._changes != changes:
+                    # Their access changed while the body was read, or while their replica was looked for.
+                    caller = await self._identify(authorization, request.address)
+                await endpoint(request, caller, server or None)
         except HttpRefusal as refusal:
             await request.refuse(refusal)
         except MalformedMessage as error:
@@ -90,7 +98,13 @@ class Front:
 
     def _reloaded(self) -> None:
         self._admission = Admission(self._pipeline.in_force.setup.config)
-        self.end_streams_of(lambda caller: self._pipeline.in_force.directory.current(caller) is None)
+
+    def _callers_changed(self) -> None:
+        self._changes += 1
+        current = self._pipeline.in_force.directory.current
+        self.end_streams_of(lambda caller: current(caller) is None)
+        for duplex, _ in self._sse.open.values():
+            duplex.caller = current(duplex.caller) or duplex.caller
 
     def end_streams_of(self, is_out: Callable[[Caller], bool]) -> None:
         """A session itself stays, for its host to carry on with a new credential."""

@@ -28,7 +28,7 @@ class SseEndpoint:
         if request.scope["method"] != "POST" or session_id is None:
             raise HttpRefusal(405, "Open this with GET. For streamable HTTP, use /mcp.", ((b"allow", b"GET"),))
         duplex, stream = self.open.get(session_id, (None, None))
-        if duplex is None or stream is None or duplex.caller.name != caller.name:
+        if duplex is None or stream is None or duplex.caller.id != caller.id:
             raise HttpRefusal(404, "Session not found. Open /sse again.")
         if stream.queued > MAX_QUEUED:
             raise HttpRefusal(429, "Earlier answers are still unread. Read the event stream, then send this again.")

@@ -93,10 +93,10 @@ class Sessions:
         self._pipeline.open_session(host, session.notify)
         return session
 
-    def find(self, session_id: str, caller: str, only_server: str | None) -> Session | None:
-        own = self._by_caller.get(caller)
+    def find(self, session_id: str, caller: Caller, only_server: str | None) -> Session | None:
+        own = self._by_caller.get(caller.name)
         session = own and own.get(session_id)
-        if not own or not session or session.host.only_server != only_server:
+        if not own or not session or session.host.only_server != only_server or session.host.caller.id != caller.id:
             return None
         session.last_used = time.monotonic()
         own.move_to_end(session_id)

@@ -143,7 +143,7 @@ class StreamableEndpoint:
         session_id = request.headers.get(b"mcp-session-id")
         if session_id is None:
             raise HttpRefusal(400, "The Mcp-Session-Id header is missing. Send `initialize` first.")
-        if session := self.sessions.find(session_id.partition(b".")[0].decode("latin-1"), caller.name, only_server):
+        if session := self.sessions.find(session_id.partition(b".")[0].decode("latin-1"), caller, only_server):
             session.host.caller = caller
         return session
 

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import secrets
+from collections.abc import Callable
 
 from gateway.config.people import KeyHolder
 from gateway.ports import Caller
@@ -12,15 +13,13 @@ def mint_key() -> str:
     return "wkt_" + secrets.token_urlsafe(32)
 
 
-def hash_key(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()
-
-
 class KeyRing:
+    """The callers who have keys."""
+
     def __init__(self, holders: dict[str, KeyHolder]) -> None:
         self._by_hash: dict[bytes, Caller] = {}
         for name, holder in holders.items():
-            digest = bytes.fromhex(holder.key_sha256 or hash_key(holder.key or ""))
+            digest = bytes.fromhex(holder.digest)
             self._by_hash[digest] = Caller(
                 name,
                 holder.persona,
@@ -28,6 +27,9 @@ class KeyRing:
                 digest,
                 expires=holder.expires.timestamp() if holder.expires else math.inf,
             )
+
+    def update_each(self, change: Callable[[Caller], Caller]) -> None:
+        self._by_hash = {digest: change(caller) for digest, caller in self._by_hash.items()}
 
     def identify(self, key: bytes) -> Caller | None:
         return self._by_hash.get(hashlib.sha256(key).digest())

@@ -1,5 +1,6 @@
 """Verifying JWTs. Each is verified once, and then remembered until it expires or its issuer's keys change."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from gateway.config.oidc import Issuer
@@ -14,7 +15,10 @@ _MAX_REMEMBERED_BYTES = 8 * 2**20
 
 
 class Tokens:
-    def __init__(self, issuers: tuple[Issuer, ...]) -> None:
+    """The callers who sign in with an identity provider."""
+
+    def __init__(self, issuers: tuple[Issuer, ...], with_id: Callable[[Caller], Caller]) -> None:
+        self._with_id = with_id
         self.providers = {issuer.issuer: Provider(issuer) for issuer in issuers}
         self.verified: dict[bytes, Caller] = {}
         self._remembered = 0
@@ -37,7 +41,8 @@ class Tokens:
         if (algorithm := header.get("alg")) not in provider.settings.algorithms:
             raise TokenRefused("wrong_algorithm", "The token is signed with an algorithm that is not allowed.")
         keys = await provider.keys_named(header.get("kid"))
-        caller = caller_from(provider.settings, _decode(token, str(algorithm), keys, provider.settings), token.decode())
+        claims = _decode(token, str(algorithm), keys, provider.settings)
+        caller = self._with_id(caller_from(provider.settings, claims, token.decode()))
         self._forget_if_keys_changed()
         self._remembered += 0 if token in self.verified else len(token)
         self.verified[token] = caller
@@ -52,8 +57,8 @@ class Tokens:
             [audience] if isinstance(audience, str) else audience
         ):
             with suppress(TokenRefused):
-                now = caller_from(provider.settings, claims, caller.token)
-                return now if now.name == caller.name and (now.persona or now.roles) else None
+                now = self._with_id(caller_from(provider.settings, claims, caller.token))
+                return now if now.id == caller.id and (now.persona or now.roles) else None
         return None
 
     def inherit(self, earlier: "Tokens") -> None:

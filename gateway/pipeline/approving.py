@@ -47,7 +47,7 @@ class Approving:
             arguments = decode_exactly(encode(raw_arguments)) or {}
         except InvalidOperation:
             raise Refusal("invalid_arguments", "A number in the arguments is out of range. Correct it.") from None
-        exactly = encode_canonically([host.caller.name, entry.server, entry.name, arguments])
+        exactly = encode_canonically([host.caller.id, entry.server, entry.name, arguments])
         if len(exactly) > _MAX_ARGUMENTS:
             problem = f"This call needs approval, and its arguments are over {describe_size(_MAX_ARGUMENTS)}."
             raise Refusal("denied", f"{problem} Send less at a time.")
@@ -100,7 +100,12 @@ class Approving:
         from gateway.store.approvals import MAX_WAITING_PER_CALLER, claim
 
         fields, settings, database = context.record.fields, context.policy.config.approvals, self._watch.database
-        request = {"binding": binding, "caller": fields.caller, "persona": fields.persona, "tool": entry.exposed}
+        request = {
+            "binding": binding,
+            "caller": context.host.caller.id,
+            "persona": fields.persona,
+            "tool": entry.exposed,
+        }
         about = {"server": entry.server, "tool_class": fields.tool_class, "arguments": arguments, "reason": reason}
         deadline = monotonic() + settings.wait
         while True:

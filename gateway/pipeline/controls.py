@@ -2,42 +2,93 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Final
+
+from sqlalchemy import Connection
 
 from gateway.audit.journal import Journal
 from gateway.config.guards import Approvals
 from gateway.config.problems import NotFound, SetupError, choose_from
 from gateway.policy.decision import Policy
-from gateway.store import approvals, blocks, tokens
-from gateway.store.database import Database, InDoubt, StoreUnavailable
+from gateway.store import approvals, blocks, principals, tokens
+from gateway.store.control_database import ControlDatabase
+from gateway.store.database import InDoubt, StoreUnavailable
 
 KINDS: Final = ("caller", "server", "tool")
 
 _MAX_TEXT = 1000
 
 
+@dataclass
+class Revoked:
+    """How far offboarding someone got."""
+
+    is_blocked: bool = False
+    approvals: int = 0
+    # The number of servers for which they had any.
+    tokens: int = 0
+    # The steps that could not be done, by their cause.
+    failures: dict[str, list[str]] = field(default_factory=dict)
+
+
 class Controls:
-    def __init__(self, database: Database, journal: Journal | None, policy: Callable[[], Policy | None]) -> None:
+    """Blocks, approvals and offboarding, over the control database."""
+
+    def __init__(self, database: ControlDatabase, journal: Journal | None, policy: Callable[[], Policy | None]) -> None:
         """With no journal, things can be switched off but nothing let through. With no policy, names go unchecked."""
         self._database = database
         self._journal = journal
         self._policy = policy
 
+    @property
+    def last_written(self) -> tuple[str, int] | None:
+        return self._database.last_written
+
     async def block(self, kind: str, name: str, by: str, reason: str | None = None) -> dict[str, Any]:
         return await self._block(self._policy(), kind, name, by, reason and reason[:_MAX_TEXT])
 
-    async def revoke(self, name: str, by: str, log_out: Callable[[], Awaitable[None]]) -> dict[str, Any]:
-        """The block comes first, and is what ends their calls and processes."""
-        connected = await self._database.read_off_loop(tokens.servers_of, name)
-        # Someone who has left the configuration may still have tokens.
-        await self._block(None if connected else self._policy(), "caller", name, by, blocks.REVOKED)
-        await log_out()
-        return self._record("revoke", by, name=name, **await self.forget(name) | {"tokens": connected})
+    async def revoke(self, name: str, by: str, log_out: Callable[[str], Awaitable[None]]) -> Revoked:
+        """Each step is tried whatever became of the others. `log_out` is given each id that the name has had."""
+        done, ids, is_known = Revoked(), {name}, False
 
-    async def forget(self, name: str) -> dict[str, int]:
-        """Whoever has this name next inherits no login and no approval."""
-        await self._database.write_off_loop(tokens.forget_caller, name)
-        return {"approvals": await self._database.write_off_loop(approvals.forget_caller, name)}
+        @contextmanager
+        def step(what: str) -> Iterator[None]:
+            try:
+                yield
+            except NotFound:
+                raise
+            except SetupError as error:
+                done.failures.setdefault(str(error), []).append(what)
+
+        with step("find their tokens"):
+            recorded = await self._database.read_off_loop(principals.ids_of, name)
+            ids |= recorded
+            done.tokens = sum([await self._database.read_off_loop(tokens.servers_of, owner) for owner in ids])
+            # Someone who has left the configuration can still be revoked.
+            is_known = bool(recorded or done.tokens)
+        # The block comes first, as it is what ends their calls and processes.
+        with step("block them"):
+            await self._block(
+                None if is_known else self._policy(), "caller", name, by, blocks.REVOKED, ends_holder=True
+            )
+            done.is_blocked = True
+        with step("end their logins at the issuers"):
+            for owner in ids if done.tokens else ():
+                await log_out(owner)
+        with step("remove their tokens and approvals"):
+            done.approvals = await self._database.write_off_loop(_forget, ids)
+        cause = f"could not {', '.join(chain(*done.failures.values()))}" if done.failures else None
+        self._record("revoke", by, name=name, approvals=done.approvals, tokens=done.tokens, cause=cause)
+        return done
+
+    async def vacate(self, name: str, *, has_files: bool) -> None:
+        """Whoever has this name next inherits nothing, even if no gateway saw its last holder go."""
+        await self._database.write_off_loop(_vacate, name, has_files)
+
+    def recovered(self, by: str, cause: str, block_count: int) -> None:
+        self._record("control_recovered", by, cause=cause, count=block_count)
 
     async def unblock(self, kind: str, name: str, by: str) -> dict[str, Any]:
         self._require_journal()
@@ -76,12 +127,14 @@ class Controls:
     async def grants(self) -> list[dict[str, Any]]:
         return await self._database.read_off_loop(approvals.list_grants)
 
-    async def _block(self, policy: Policy | None, kind: str, name: str, by: str, reason: str | None) -> dict[str, Any]:
+    async def _block(
+        self, policy: Policy | None, kind: str, name: str, by: str, reason: str | None, *, ends_holder: bool = False
+    ) -> dict[str, Any]:
         name = _proper_name(policy, kind, name) if policy else name
         entry = policy.find(None, "tools", name) if policy and kind == "tool" else None
         lasting_name = entry.lasting_name if entry else None
         with self._recording_doubt("block", by, kind=kind, name=name, reason=reason):
-            await self._database.write_off_loop(blocks.add_block, kind, name, lasting_name, by, reason)
+            await self._database.write_off_loop(_add_block, kind, name, lasting_name, by, reason, ends_holder)
         return self._record("block", by, kind=kind, name=name, reason=reason)
 
     async def _settle(
@@ -118,6 +171,27 @@ class Controls:
         if self._journal:
             self._journal.event(event, caller=by, **details)
         return details
+
+
+def _add_block(
+    connection: Connection, kind: str, name: str, lasting_name: str | None, by: str, reason: str | None, ends: bool
+) -> None:
+    """In one transaction, so that a gateway which sees someone revoked also sees that their name has passed on."""
+    blocks.add_block(connection, kind, name, lasting_name, by, reason)
+    if ends:
+        principals.end(connection, name, has_had_holder=True)
+
+
+def _forget(connection: Connection, ids: set[str]) -> int:
+    for owner in ids:
+        tokens.forget_caller(connection, owner)
+    return sum(approvals.forget_caller(connection, owner) for owner in ids)
+
+
+def _vacate(connection: Connection, name: str, has_files: bool) -> None:
+    has_left_traces = has_files or tokens.servers_of(connection, name) > 0 or blocks.is_revoked(connection, name)
+    has_had_approvals = _forget(connection, {name} | principals.ids_of(connection, name)) > 0
+    principals.end(connection, name, has_had_holder=has_left_traces or has_had_approvals)
 
 
 def _proper_name(policy: Policy, kind: str, name: str) -> str:

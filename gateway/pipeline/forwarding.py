@@ -93,7 +93,7 @@ class Forwarder:
     def expose(self, context: Context, server: str, result: Object) -> Object:
         """Rewrites the URIs and task ids in a result, so that they lead back to its server."""
         for uri in expose_result(context.view.tag_of(server), result):
-            self._known.linked(context.host.caller.name, server, uri)
+            self._known.linked(context.host.caller.id, server, uri)
         if "_meta" in result:
             self._task_ids.expose_related(context.host, server, result)
         return result

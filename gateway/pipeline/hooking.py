@@ -94,11 +94,6 @@ class Hooks:
             return hook
 
 
-async def try_hooks(hooks: Hooks) -> None:
-    """Constructs them as a gateway would, for a command that only wants to know whether that works."""
-    hooks.construct()
-
-
 async def _run(hook: Hook, event: str, *details: Any) -> Any:
     try:
         async with asyncio.timeout(_SECONDS):

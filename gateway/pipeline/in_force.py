@@ -48,8 +48,7 @@ class PolicyInForce:
         return view
 
     def become(self, fresh: "PolicyInForce") -> None:
-        """In one step, so that no request sees a mixture. A `SetupError` from a new hook leaves all as it was."""
-        fresh.hooks.construct(self.hooks)
+        """In one step, so that no request sees a mixture. The hooks of `fresh` must have been constructed."""
         for server, offer in self.offers.items():
             settings = fresh.setup.config.servers.get(server)
             is_followed = settings and settings.on_drift == "accept" and offer is not self.lock.servers[server]

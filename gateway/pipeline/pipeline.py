@@ -10,7 +10,9 @@ from typing import Any
 
 from gateway.audit.chain import process_of
 from gateway.audit.journal import JournalUnavailable
-from gateway.config.schema import Limits
+from gateway.background import Supervisor
+from gateway.config.schema import Config, Limits
+from gateway.identity.directory import Directory
 from gateway.pipeline import named, tasks
 from gateway.pipeline.approving import Approving
 from gateway.pipeline.audience import Audience, Listener
@@ -27,6 +29,7 @@ from gateway.pipeline.record import CallFields, CallRecord, Recorder
 from gateway.pipeline.refusal import OUTCOME_UNKNOWN, Refusal
 from gateway.pipeline.resource_lists import ResourceLists
 from gateway.pipeline.resources import Resources
+from gateway.pipeline.roster import Roster
 from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.seals import Seals
 from gateway.pipeline.subscriptions import Subscriptions
@@ -48,6 +51,7 @@ Handler = Callable[[Context], Awaitable[Object]]
 
 # These are answered from the lock, and were sanitised when their list was made.
 _FROM_THE_LOCK = frozenset(method for method, _ in LISTING.values())
+BLOCKS_UNKNOWN = "The gateway cannot read its list of blocks. Tell its operator."
 _WITHHELD = "The call ran, but its result is withheld because the audit journal cannot be written. Do not repeat it."
 _UNRECORDED = "The audit journal cannot be written, so the call did not run. Try again later."
 _LEFT_OFF = f"The audit journal cannot be written, so the call cannot go on. {OUTCOME_UNKNOWN}"
@@ -66,6 +70,13 @@ class Pipeline:
         self.config_error: str | None = None
         # Called after a reload, before anything is sent under the new policy.
         self.on_reload: list[Callable[[], None]] = []
+        # Called when a caller's credential, persona or expiry may have changed.
+        self.on_callers_changed: list[Callable[[], None]] = []
+        # Called when a block or a key's removal has taken effect.
+        self.on_applied: list[Callable[[], None]] = []
+        # The version of the file that the keys follow. None in a process that takes no keys, as over stdio.
+        self.keys_digest = in_force.setup.digest if "callers" in in_force.setup.credentials_for else None
+        self.supervisor = Supervisor()
         self.cluster_status: Callable[[], dict[str, Any] | None] = lambda: None
         self.in_flight: Counter[str] = Counter()
         self.held_bytes = HeldBytes()
@@ -75,9 +86,10 @@ class Pipeline:
         journal, known, seals = recorder.journal, KnownUris(), Seals(state)
         self.seals, rounds = seals, Rounds(seals, process_of(journal.chain))
         self.events = events = Events(in_force, journal)
-        self.decisions = decisions = DecisionsWatch(state, self._blocks_changed)
+        self.decisions = decisions = DecisionsWatch(state, self._blocks_changed, self._identify_callers)
+        self._roster = Roster(state, lambda: decisions.database, journal)
         self._task_ids = task_ids = TaskIds(seals, in_force, lambda: decisions.blocked)
-        self.audience = audience = Audience(in_force, task_ids, lambda caller: ("caller", caller) in decisions.blocked)
+        self.audience = audience = Audience(in_force, task_ids, decisions.shuts_out)
         self.watch = Watch(in_force, audience, events)
         self.pool = pool = Pool(upstreams, self.limits, self.watch)
         self.watch.slots = pool.slots
@@ -188,29 +200,81 @@ class Pipeline:
                 )
                 task.cancel()
 
-    def reconfigure(self, fresh: PolicyInForce, upstreams: dict[str, Upstream]) -> None:
+    async def reconfigure(self, fresh: PolicyInForce, upstreams: dict[str, Upstream]) -> None:
         """Calls in flight finish under the policy that admitted them, unless their caller's credential is gone."""
-        shown = self.audience.lists_shown()
-        self.in_force.become(fresh)
-        self.pool.reconfigure(upstreams, self.limits)
-        for callback in self.on_reload:
-            callback()
-        self.recheck_callers()
-        self.watch.judge_again()
-        self.subscriptions.follow_servers()
-        self.audience.announce_changes(shown)
+        async with self._roster.changing:
+            departed = await self._assign_ids(fresh.directory)
+            shown = self.audience.lists_shown()
+            self.in_force.become(fresh)
+            self._recheck_callers(departed)
+            self.pool.reconfigure(upstreams, self.limits)
+            for callback in self.on_reload:
+                callback()
+            self.watch.judge_again()
+            self.subscriptions.follow_servers()
+            self.audience.announce_changes(shown)
 
-    def recheck_callers(self) -> None:
+    async def admit_only(self, config: Config) -> None:
+        """Takes the callers and issuers of `config`, and leaves the rest of the policy as it is."""
+        async with self._roster.changing:
+            departed = await self._assign_ids(directory := Directory(config))
+            shown = self.audience.lists_shown()
+            directory.tokens.inherit(self.in_force.directory.tokens)
+            self.in_force.directory = directory
+            self._recheck_callers(departed)
+            self.audience.announce_changes(shown)
+
+    def keys_follow(self, digest: str) -> None:
+        """Notes the version of the file whose removed keys no longer work, for the command that waits for that."""
+        if self.keys_digest is not None:
+            self.keys_digest = digest
+            self._tell_applied()
+
+    async def poll_decisions(self) -> None:
+        before = self.decisions.blocked
+        await self.decisions.refresh(always_open=self.keys_digest is not None)
+        if self.decisions.blocked is not before:
+            self._tell_applied()
+
+    async def _identify_callers(self, have_blocks_changed: bool) -> bool:
+        """Revoking a caller passes their name on, so a change of blocks can change ids. False if they are unknown."""
+        if self.keys_digest is None or not (have_blocks_changed or self._roster.is_due):
+            return True
+        async with self._roster.changing:
+            if departed := await self._assign_ids(self.in_force.directory):
+                self._recheck_callers(departed)
+        return self._roster.is_current
+
+    async def _assign_ids(self, directory: Directory) -> set[str]:
+        """Returns the names that have lost their holder, or have a new one."""
+        if self.keys_digest is None:
+            return set()
+        before = self._roster.holders
+        directory.assign(now := await self._roster.follow(directory.config.callers))
+        self._roster.set_former_folders_aside()
+        earlier_ids = {name: name for name in now} | {name: holder.id for name, holder in before.items()}
+        return {name for name, was in earlier_ids.items() if name not in now or now[name].id != was}
+
+    def _recheck_callers(self, departed: set[str]) -> None:
         """Ends what a credential that no longer holds has open, and applies a changed persona to the rest."""
         current = self.in_force.directory.current
         gone = {record.fields.call for record in self._running if current(record.host.caller) is None}
+        self._forwarder.parking.abandon(lambda fields: fields.caller in departed)
         if gone:
             self.interrupt(
                 lambda fields: fields.call in gone, "The credential of this call no longer holds.", "revoked"
             )
+        for callback in self.on_callers_changed:
+            callback()
         for listener in self.audience.listeners():
             caller = listener.host.caller
             listener.host.caller = current(caller) or replace(caller, persona="")
+        self.pool.lost_state.forget(lambda writer: writer.caller in departed)
+        self.pool.end_callers(departed)
+
+    def _tell_applied(self) -> None:
+        for callback in self.on_applied:
+            callback()
 
     def end_listens_expired_by(self, now: float) -> None:
         """A call is let finish: it began in time, and cutting a write short helps nobody."""
@@ -253,9 +317,11 @@ class Pipeline:
         self.decisions.close()
 
     async def _load_blocks(self) -> None:
-        await self.decisions.refresh()
+        """A gateway that takes keys has tried before it listens. A caller's id is not known until that succeeds."""
+        if self.keys_digest is None and not self.decisions.failure:
+            await self.decisions.refresh()
         if not self.decisions.is_loaded:
-            raise Refusal("unavailable", "The gateway cannot read its list of blocks. Tell its operator.")
+            raise Refusal("unavailable", BLOCKS_UNKNOWN)
 
     def _record_loss(self, writer: Writer, cause: str) -> None:
         self.recorder.journal.event("upstream_state_lost", caller=writer.caller, server=writer.server, cause=cause)

@@ -36,7 +36,7 @@ class ResourceLists:
 
     async def of(self, host: Host, servers: list[str], *, max_age: float = 0) -> dict[str, Listing]:
         """Each server's list: a fresh one where it comes in time, or else the last that this caller was given."""
-        caller, fetching = host.caller.name, {}
+        caller, fetching = host.caller.id, {}
         for server in servers:
             key = caller, key_for(self._pool.upstreams[server], host)
             slot, listing = self._pool.slots.get(key[1]), self._known.listing_of(caller, server)
@@ -83,6 +83,6 @@ class ResourceLists:
             items = [Raw(identity.mask(encode(item).decode(errors="replace")).encode()) for item in items]
         resources = {uri: item for item in map(members, items) if (uri := text_of(item.get("uri"))) is not None}
         ttl = dig(last_page, "ttlMs")
-        self._known.listed(host.caller.name, server, Listing(resources, ttl if type(ttl) is int and ttl > 0 else 0))
+        self._known.listed(host.caller.id, server, Listing(resources, ttl if type(ttl) is int and ttl > 0 else 0))
         if was_late:
             self._came_late(server, host.caller.name)

@@ -114,7 +114,7 @@ class Resources:
         if servers == fallback:
             return fallback, asked
         listings = await self._lists.of(host, servers, max_age=_OWNERSHIP_SECONDS)
-        linkers = self._known.linkers_of(host.caller.name, asked)
+        linkers = self._known.linkers_of(host.caller.id, asked)
         owners = [s for s in servers if s in linkers or (s in listings and asked in listings[s].resources)]
         owners = owners or [server for server in servers if _fits_a_template(context, server, asked)]
         # A URI that an unprefixed server claims is spelled exactly as the gateway exposes it.

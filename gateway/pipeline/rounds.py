@@ -69,4 +69,4 @@ class Rounds:
 def _binding(context: Context) -> list[str | None]:
     fields, params = context.record.fields, context.request.params
     target = params.get("uri") if fields.method == "resources/read" else params.get("name")
-    return [fields.caller, fields.endpoint, fields.method, fields.server, target, fields.args_digest]
+    return [context.host.caller.id, fields.endpoint, fields.method, fields.server, target, fields.args_digest]

@@ -8,12 +8,16 @@ from gateway.sanitising.masking import mask, mask_secrets
 
 
 def status_of(pipeline: Pipeline) -> dict[str, Any]:
-    in_force, pool = pipeline.in_force, pipeline.pool
+    in_force, pool, decisions = pipeline.in_force, pipeline.pool, pipeline.decisions
     connections = Counter(key.server for key, slot in pool.slots.items() if slot.connection)
     return {
         "config": in_force.setup.digest,
         "config_error": pipeline.config_error and mask_secrets(pipeline.config_error),
         "audit_error": pipeline.recorder.journal.failure,
+        "control_error": None if decisions.is_loaded else decisions.failure,
+        "failing": pipeline.supervisor.failures,
+        # What `block`, `revoke` and `key --replace` wait for.
+        "applied": {"store": decisions.applied[0], "changes": decisions.applied[1], "keys": pipeline.keys_digest},
         "sessions": len(pipeline.subscriptions.sessions),
         "in_flight": pipeline.in_flight.total(),
         **({"cluster": cluster} if (cluster := pipeline.cluster_status()) else {}),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gateway.catalog.entries import Entry
+from gateway.config.people import name_of
 from gateway.pipeline.decisions_watch import Blocked
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.pipeline.seals import Seals, TaskOrigin
@@ -19,7 +20,7 @@ _MAX_TASKS = 10_000
 # These wait only for the reply that is just behind them.
 _MAX_EARLY_UPDATES = 32
 
-# The caller, the server, and the server's own id.
+# The caller's id, the server, and the server's own id.
 _Key = tuple[str, str, str]
 
 
@@ -53,7 +54,7 @@ class TaskIds:
             self._known.popitem(last=False)
         if deliver := self._early.pop(key, None):
             deliver()
-        return self._seals.task_id(host.caller.name, task)
+        return self._seals.task_id(host.caller.id, task)
 
     def when_known(self, host: Host, server: str, upstream_id: str, deliver: Callable[[], None]) -> None:
         """An update can overtake the reply that makes its task. Only the latest such update is kept."""
@@ -67,7 +68,7 @@ class TaskIds:
 
     def origin_of(self, host: Host, task_id: str) -> TaskOrigin | None:
         """None for another caller's task, or if a restarted server has given the same id to another tool's."""
-        task = self._seals.task_of(host.caller.name, task_id)
+        task = self._seals.task_of(host.caller.id, task_id)
         known = task and self._known.get(_key(host, task.server, task.upstream_id))
         return None if known and task and known.tool != task.tool else task
 
@@ -90,7 +91,7 @@ class TaskIds:
         task = self._named_in(host, server, holder)
         if task is None or not self.tool_if_shown(host, task):
             return None
-        return {**holder, "taskId": self._seals.task_id(host.caller.name, task)}
+        return {**holder, "taskId": self._seals.task_id(host.caller.id, task)}
 
     def expose_related(self, host: Host, server: str, message: Object) -> bool:
         """Rewrites the `_meta` key that only 2025-11-25 has. False if it names a task that the host may not hear of."""
@@ -107,7 +108,7 @@ class TaskIds:
     def cancel_blocked(self, added: Blocked) -> None:
         for (caller, server, upstream_id), (tool, slot) in self._known.items() if added else ():
             entry = self._in_force.policy.tool_of(server, tool)
-            if slot and slot.connection and entry and _is_among(added, caller, entry):
+            if slot and slot.connection and entry and _is_among(added, name_of(caller), entry):
                 slot.request_later(slot.connection, "tasks/cancel", {"taskId": upstream_id}, Capabilities(tasks=True))
 
     def _named_in(self, host: Host, server: str, holder: Object) -> TaskOrigin | None:
@@ -117,7 +118,7 @@ class TaskIds:
 
 
 def _key(host: Host, server: str, upstream_id: str) -> _Key:
-    return host.caller.name, server, upstream_id
+    return host.caller.id, server, upstream_id
 
 
 def _is_among(blocks: Blocked, caller: str, tool: Entry) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
+from gateway.config.people import name_of
 from gateway.config.problems import NotFound, SetupError
 from gateway.store.control import approvals, grants, used_tickets
 
@@ -80,7 +81,7 @@ def settle(
     decision = {"state": state, "approver": approver, "note": note, "decided": now, "expires": now + lifetime}
     connection.execute(approvals.update().filter_by(id=approval).values(decision))
     if grant:
-        whose = {"caller": found["caller"], "tool": found["tool"]}
+        whose = {"caller": connection.scalar(select(approvals.c.caller).filter_by(id=approval)), "tool": found["tool"]}
         connection.execute(grants.delete().filter_by(**whose))
         connection.execute(grants.insert().values(approval=approval, approver=approver, expires=now + grant, **whose))
     return found | decision
@@ -120,7 +121,8 @@ def count_waiting(connection: Connection) -> int:
 
 
 def list_grants(connection: Connection) -> list[dict[str, Any]]:
-    return [dict(row) for row in connection.execute(select(grants).where(grants.c.expires > time.time())).mappings()]
+    rows = connection.execute(select(grants).where(grants.c.expires > time.time())).mappings()
+    return [{**row, "caller": name_of(row["caller"])} for row in rows]
 
 
 def use_ticket(connection: Connection, ticket: str, expires: float) -> bool:
@@ -134,6 +136,7 @@ def use_ticket(connection: Connection, ticket: str, expires: float) -> bool:
 
 def _shown(row: dict[str, Any]) -> dict[str, Any]:
     del row["binding"]
+    row["caller"] = name_of(row["caller"])
     is_expired = row["state"] in ("waiting", "approved") and row["expires"] <= time.time()
     return row | {"state": "expired"} if is_expired else row
 

@@ -21,6 +21,10 @@ def blocked_names(connection: Connection) -> frozenset[tuple[str, str]]:
     return frozenset((kind, name) for kind, *names in rows for name in names if name)
 
 
+def revoked_callers(connection: Connection) -> frozenset[str]:
+    return frozenset(connection.scalars(select(blocks.c.name).filter_by(kind="caller", reason=REVOKED)))
+
+
 def is_revoked(connection: Connection, caller: str) -> bool:
     return connection.execute(select(blocks).filter_by(kind="caller", name=caller, reason=REVOKED)).first() is not None
 

@@ -1,12 +1,12 @@
 """The tables of what people have decided, which nothing can rebuild. Times are Unix seconds."""
 
-from sqlalchemy import Column, Double, Index, MetaData, Table, Text
+from typing import Any
 
-from gateway.store.database import Database, Schema
-from gateway.store.sqlite import Sqlite
-from gateway.store.state import StateDirectory
+from sqlalchemy import BigInteger, Column, Connection, Double, Index, MetaData, Table, Text, bindparam
 
-SCHEMA = Schema("control", MetaData(), "0001")
+from gateway.store.database import Schema
+
+SCHEMA = Schema("control", MetaData(), "0002")
 
 blocks = Table(
     "blocks",
@@ -51,11 +51,19 @@ tokens = Table(
     *(Column(name, Double) for name in ("written", "expires")),
     Index("tokens_by_expiry", "expires"),
 )
+principals = Table(
+    "principals",
+    SCHEMA.tables,
+    Column("id", Text, primary_key=True),
+    *(Column(name, Text) for name in ("name", "key_sha256", "declared_id")),
+    *(Column(name, Double) for name in ("since", "ended")),
+)
+# One row, which every transaction that writes moves on.
+stamp = Table("stamp", SCHEMA.tables, Column("store", Text, primary_key=True), Column("changes", BigInteger))
 
 
-def open_control(state: StateDirectory) -> Database:
-    if state.cluster is None:
-        return Sqlite(state.folder() / "control.db", SCHEMA)
-    from gateway.store.postgres import Postgres
-
-    return Postgres(state, SCHEMA)
+def put_all(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
+    """Each row takes the place of any that has its key."""
+    if rows:
+        connection.execute(table.delete().where(*(key == bindparam(key.name) for key in table.primary_key)), rows)
+        connection.execute(table.insert(), rows)

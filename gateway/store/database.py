@@ -24,6 +24,14 @@ class InDoubt(StoreUnavailable):
     """The database failed while it was committing."""
 
 
+class StateLost(StoreUnavailable):
+    """The database can be reached, but what it held is gone or damaged."""
+
+    def __init__(self, message: str, cause: str | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause or message
+
+
 @dataclass(frozen=True)
 class Schema:
     """`name` is also its folder in `migrations`, whose last revision is `revision`."""
@@ -40,14 +48,10 @@ class Schema:
 
 
 class Database(ABC):
+    """Runs functions as transactions, on this thread or off the event loop."""
+
     # Changes when the database is replaced by an empty one.
     generation: int | None = None
-
-    def __init__(self, engine: sql.Engine, schema: Schema, threads: int) -> None:
-        self._engine = engine
-        self._schema = schema
-        self._is_current = False
-        self._threads = ThreadPoolExecutor(threads, schema.name)
 
     def read(self, work: Callable[Concatenate[sql.Connection, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """`work` sees the database as it was at one moment."""
@@ -67,11 +71,27 @@ class Database(ABC):
     ) -> T:
         return await self.off_loop(lambda: self.write(work, *args, **kwargs))
 
-    async def off_loop(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+    @abstractmethod
+    async def off_loop(self, work: Callable[[], T]) -> T: ...
 
     @abstractmethod
     def close(self) -> None: ...
+
+    @abstractmethod
+    def _transact(self, work: Callable[[sql.Connection], T], *, is_write: bool) -> T: ...
+
+
+class SqlDatabase(Database):
+    """One schema on a SQLAlchemy engine."""
+
+    def __init__(self, engine: sql.Engine, schema: Schema, threads: int) -> None:
+        self._engine = engine
+        self._schema = schema
+        self._is_current = False
+        self._threads = ThreadPoolExecutor(threads, schema.name)
+
+    async def off_loop(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     @abstractmethod
     def _begin(self, connection: sql.Connection, *, is_write: bool) -> None: ...

@@ -8,10 +8,12 @@ from sqlalchemy.dialects.postgresql import insert
 
 from gateway.config.problems import SetupError
 from gateway.store import control, index
+from gateway.store.control_database import ControlDatabase
 from gateway.store.database import Database
 from gateway.store.presence import running
 from gateway.store.shared_keys import shared_keys
 from gateway.store.state import KEY_NAMES, StateDirectory
+from gateway.store.witness import witness_path
 
 _ROWS_AT_ONCE = 1000
 _COUNTED = {"block": control.blocks, "approval": control.approvals, "grant": control.grants, "token": control.tokens}
@@ -35,12 +37,14 @@ def move_to_cluster(state: StateDirectory) -> dict[str, int] | None:
             "This database has been used by a cluster with other keys, under which this journal would not verify and "
             "these tokens would not open. Migrate into an empty database, before any replica starts."
         )
-    with closing(control.open_control(source)) as old, closing(control.open_control(destination)) as new:
-        counts = {table: _copy(table, old, new) for table in control.SCHEMA.tables.sorted_tables}
+    with closing(ControlDatabase(source)) as old, closing(ControlDatabase(destination)) as new:
+        tables = (table for table in control.SCHEMA.tables.sorted_tables if table is not control.stamp)
+        counts = {table: _copy(table, old, new) for table in tables}
     with closing(index.open_index(source)) as old, closing(index.open_index(destination)) as new:
         # The rest of the index is made again from the journal.
         _copy(index.marks, old, new)
     state.mark_clustered()
+    witness_path(source).unlink(missing_ok=True)
     for path in sorted(state.unmoved(), key=lambda path: path.suffix != ".db"):
         for part in path.parent.glob(f"{path.name}*"):
             part.replace(state.folder("moved") / part.name)

@@ -14,7 +14,7 @@ from weakref import WeakSet
 import sqlalchemy as sql
 
 from gateway.config.problems import SetupError
-from gateway.store.database import Database, InDoubt, Schema, StoreUnavailable
+from gateway.store.database import InDoubt, Schema, SqlDatabase, StateLost, StoreUnavailable
 from gateway.store.state import StateDirectory
 
 try:
@@ -48,7 +48,7 @@ _WRITING = (
 _connections: "WeakSet[psycopg.Connection[Any]]" = WeakSet()
 
 
-class Postgres(Database):
+class Postgres(SqlDatabase):
     def __init__(
         self,
         state: StateDirectory,
@@ -111,9 +111,9 @@ class Postgres(Database):
 
     def _unavailable(self, cause: object) -> StoreUnavailable:
         summary = str(cause).strip().partition("\n")[0].rstrip(".")
-        return StoreUnavailable(
-            f"Cannot use the cluster's database: {summary}. Check PostgreSQL and `cluster.database`."
-        )
+        problem = f"Cannot use the cluster's database: {summary}. Check PostgreSQL and `cluster.database`."
+        is_emptied = isinstance(cause, psycopg.errors.UndefinedTable)
+        return StateLost(problem, "its tables are gone") if is_emptied else StoreUnavailable(problem)
 
 
 def hang_up() -> None:

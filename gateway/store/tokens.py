@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, or_, select
 
+from gateway.config.people import name_of
 from gateway.config.problems import SetupError
 from gateway.store.blocks import is_revoked
 from gateway.store.control import tokens
@@ -16,7 +17,7 @@ _MAX_EXPIRING_FOR_AN_OWNER = 20
 
 
 class Place(NamedTuple):
-    # Empty for what all callers share.
+    # A caller's lasting id, or empty for what all callers share.
     caller: str
     server: str
     name: str
@@ -36,8 +37,8 @@ def put(connection: Connection, place: Place, sealed: str | None, lifetime: floa
         return
     if not was_there:
         # A renewal that was under way must not bring back what revoking removed.
-        if is_revoked(connection, place.caller):
-            raise SetupError(f"{place.caller} is revoked. Unblock them first.")
+        if is_revoked(connection, name := name_of(place.caller)):
+            raise SetupError(f"{name} is revoked. Unblock them first.")
         _make_room(connection, place, now)
     expires = None if lifetime is None else now + lifetime
     connection.execute(tokens.insert().values(**place._asdict(), sealed=sealed, written=now, expires=expires))

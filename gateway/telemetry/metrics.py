@@ -72,6 +72,8 @@ class Metrics(Collector):
         yield GaugeMetricFamily(
             "wicket_config_in_force", "0 if the files on disk are not all applied.", not status["config_error"]
         )
+        yield GaugeMetricFamily("wicket_blocks_known", "0 if the blocks cannot be read.", not status["control_error"])
+        yield GaugeMetricFamily("wicket_failing_loops", "Background loops that fail or hang.", len(status["failing"]))
         yield GaugeMetricFamily("wicket_audit_followed", "0 if indexing or forwarding fails.", self.is_audit_followed())
         yield GaugeMetricFamily("wicket_sessions", "Open host sessions.", status["sessions"])
         yield GaugeMetricFamily("wicket_requests_in_flight", "Requests being served.", status["in_flight"])

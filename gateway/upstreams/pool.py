@@ -165,7 +165,8 @@ def key_for(upstream: Upstream, host: Host) -> SlotKey:
     if settings.isolation == "shared":
         return SlotKey(upstream.name, capabilities=capabilities)
     by_session = settings.isolation == "session" or (settings.roots == "host" and capabilities and capabilities.roots)
-    return SlotKey(upstream.name, host.caller.name, (host.session or "") if by_session else "", capabilities)
+    session = (host.session or "") if by_session else ""
+    return SlotKey(upstream.name, host.caller.name, session, capabilities, host.caller.id)
 
 
 def _division_of(upstream: Upstream) -> object:

@@ -1,7 +1,6 @@
 """Starting a server's process, and ending it with everything that it started."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -18,6 +17,7 @@ from gateway.config.servers import Server
 from gateway.config.supply import Sandbox
 from gateway.environment import minimal_environment
 from gateway.packages.working_folder import starts_in_own_folder
+from gateway.store.caller_folders import folder_name
 from gateway.store.state import StateDirectory
 from gateway.upstreams.failures import Unavailable
 
@@ -43,7 +43,7 @@ class LastingFolders:
         self._state = state
         self._places = {
             "${server_dir}": ("servers", server, "shared"),
-            "${caller_dir}": ("servers", server, "callers", _folder_name(caller)),
+            "${caller_dir}": ("servers", server, "callers", folder_name(caller)),
         }
         self._own = self._places["${caller_dir}" if caller else "${server_dir}"]
 
@@ -132,8 +132,3 @@ async def end_process_tree(process: Process) -> None:
             os.killpg(process.pid, signal.SIGKILL)
     with anyio.move_on_after(_EXIT_SECONDS):
         await process.aclose()
-
-
-def _folder_name(caller: str) -> str:
-    """One folder for each caller, on file systems that ignore case too."""
-    return re.sub(r"[^a-z0-9_@-]", lambda char: "".join(f"%{byte:02x}" for byte in char[0].encode()), caller)

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from gateway.background import Background
 from gateway.config.loading import Setup
-from gateway.config.problems import SetupError
+from gateway.config.problems import Problem, SetupError
 from gateway.packages.changes import ChangedTrees, marked_copies
 from gateway.packages.copies import own_copy
 from gateway.packages.installation import Installation
 from gateway.packages.installers import PackageError, WrongHash
+from gateway.ports import Caller
 from gateway.protocol.offer import Tree
 from gateway.protocol.rawjson import Object
 from gateway.store.state import StateDirectory
@@ -72,7 +73,8 @@ class Upstream:
         self.holder = holder
         own_turns = None if settings.url else WriteTurns(state, name, settings.concurrent_writes)
         self.write_turns = holder.turns if holder else own_turns
-        self.fixed_roots = None if isinstance(settings.roots, str) else [_root(root, setup) for root in settings.roots]
+        roots = settings.roots
+        self.fixed_roots = None if isinstance(roots, str) else [_root(root, setup, name) for root in roots]
         self._setup = setup
         self._tree = tree
         self._record_event = record_event
@@ -101,6 +103,12 @@ class Upstream:
             return False
         self.settings, self.limits, self._setup = fresh.settings, fresh.limits, fresh._setup
         return True
+
+    def try_credentials(self) -> None:
+        """Loads the certificates and the signing key, as the first call would. Raises `Unavailable`."""
+        _ = self._route.tls
+        if self.settings.caller_header:
+            Identity(self.settings, nobody := Caller("", ""), None).headers(None, nobody)
 
     def install_soon(self) -> None:
         """Spares the first call the wait, and shows a failure before anyone calls."""
@@ -197,5 +205,10 @@ class Upstream:
             raise no_sandbox(f"{error}. Check the paths in `sandbox`") from None
 
 
-def _root(root: str, setup: Setup) -> Object:
-    return {"uri": root if "://" in root else (setup.directory / Path(root).expanduser()).resolve().as_uri()}
+def _root(root: str, setup: Setup, server: str) -> Object:
+    try:
+        return {"uri": root if "://" in root else (setup.directory / Path(root).expanduser()).resolve().as_uri()}
+    except (RuntimeError, OSError, ValueError) as error:
+        step = "For a folder in your home, write ~/ before it." if root.startswith("~") else "Correct the path."
+        problem = Problem(("servers", server, "roots"), f"cannot use {root!r}: {str(error).rstrip('.')}. {step}")
+        raise SetupError(setup.describe(problem)) from None

@@ -40,6 +40,8 @@ class SlotKey(msgspec.Struct, frozen=True, gc=False):
     caller: str = ""
     session: str = ""
     capabilities: Capabilities | None = None
+    # So that a name's next holder never gets the last one's connection or folders.
+    caller_id: str = ""
 
     def writer(self, caller: Caller) -> Writer:
         return Writer(caller.name, self.server, self.session, self.capabilities)
@@ -164,7 +166,7 @@ class Slot:
 
     def speak_for(self, caller: Caller) -> None:
         """The next request goes out under this sign-in of the slot's caller."""
-        if self.identity and self.identity.caller.name == caller.name:
+        if self.identity and self.identity.caller.id == caller.id:
             self.identity.caller = caller
 
     def ending(self) -> None:
@@ -233,7 +235,7 @@ class Slot:
     async def _open(self) -> Connection:
         upstream = self.upstream
         link, greeting = await handshake.connect(
-            lambda sse: upstream.new_link(self.inbound, self.key.caller, sse, self.identity),
+            lambda sse: upstream.new_link(self.inbound, self.key.caller_id, sse, self.identity),
             upstream.settings,
             upstream.dialect,
             self.key.capabilities or Capabilities(),

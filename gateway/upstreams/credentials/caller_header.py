@@ -15,7 +15,7 @@ def sign(settings: CallerHeader, caller: Caller, audience: str) -> str:
     claims = {
         "iss": "wicket",
         "aud": audience,
-        "sub": caller.name,
+        "sub": caller.id,
         "persona": caller.persona,
         "iat": int(now),
         "exp": math.ceil(now + settings.lifetime),

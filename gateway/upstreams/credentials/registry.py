@@ -38,10 +38,10 @@ class Credentials:
     def identity_of(self, caller: Caller | None) -> Identity:
         """It takes on the caller's latest persona and token."""
         caller = caller if caller and self._settings.is_personal else _EVERYONE
-        identity = self._identities.get(caller.name)
+        identity = self._identities.get(caller.id)
         if identity is None:
-            login = self.login_of(caller.name) if self._settings.auth else None
-            identity = self._identities[caller.name] = Identity(self._settings, caller, login)
+            login = self.login_of(caller.id) if self._settings.auth else None
+            identity = self._identities[caller.id] = Identity(self._settings, caller, login)
         identity.caller = caller
         return identity
 
@@ -50,6 +50,7 @@ class Credentials:
         return Identity(self._settings, operator, None, token) if token else self.identity_of(operator)
 
     def login_of(self, caller: str) -> "Login":
+        """`caller` is a lasting id."""
         assert self._settings.auth
         owner = caller if self._settings.auth.is_personal else ""
         if (login := self._logins.get(owner)) is None:

@@ -7,7 +7,7 @@ from mcp.server.request_state import AESGCMRequestStateCodec, InvalidRequestStat
 from sqlalchemy import Connection
 
 from gateway.store import tokens
-from gateway.store.control import open_control
+from gateway.store.control_database import ControlDatabase
 from gateway.store.state import StateDirectory
 from gateway.store.tokens import Place
 
@@ -21,7 +21,7 @@ class Vault:
         if not ring or state.holds(_KEY_FILE):
             ring.append(state.key(_KEY_FILE))
         self._codec = AESGCMRequestStateCodec(list(dict.fromkeys(ring)))
-        self._database = open_control(state)
+        self._database = ControlDatabase(state)
 
     async def get(self, place: Place) -> str | None:
         return await self._database.read_off_loop(self._value_at, place)

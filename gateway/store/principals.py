@@ -1,0 +1,124 @@
+"""Who has held each caller's name. A new key keeps a principal, and a departure ends it.
+
+What belongs to a person (folders, upstream tokens, approvals, tasks) is kept under their principal's id. That is the
+name itself for its first holder, and the name with a suffix for each later one.
+"""
+
+import hashlib
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import count
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from gateway.config.people import KeyHolder, name_of, successor_id
+from gateway.store import approvals, control, tokens
+from gateway.store.blocks import revoked_callers
+from gateway.store.control import principals, put_all
+
+# Beyond this, those who left first are forgotten. One who left files or tokens behind is found again by those.
+_MAX_FORMER = 100_000
+
+
+class Principal(NamedTuple):
+    """One person's or program's time as the holder of a name."""
+
+    id: str
+    name: str
+    key_sha256: str | None = None
+    # The `id` in their entry, if it has one.
+    declared_id: str | None = None
+    since: float = 0
+    ended: float | None = None
+
+
+class Register(NamedTuple):
+    """All that is known of who holds, or held, which name."""
+
+    principals: dict[str, Principal]
+    revoked: frozenset[str] = frozenset()
+    # Ids under which something is stored, possibly from before principals were recorded.
+    owners: frozenset[str] = frozenset()
+
+
+def read_register(connection: Connection) -> Register:
+    tables = (control.tokens, control.approvals, control.grants)
+    owners = {owner for table in tables for owner in connection.scalars(select(table.c.caller).distinct())}
+    rows = map(Principal._make, connection.execute(select(principals)))
+    return Register({row.id: row for row in rows}, revoked_callers(connection), frozenset(owners))
+
+
+def reconcile(register: Register, callers: Mapping[str, KeyHolder]) -> tuple[dict[str, Principal], list[Principal]]:
+    """Who holds each name, given these callers; and the rows that must be stored to say so."""
+    now, by_name = time.time(), defaultdict[str, list[Principal]](list)
+    for row in register.principals.values():
+        by_name[row.name].append(row)
+    for owner in (register.revoked | register.owners) - register.principals.keys():
+        name = name_of(owner)
+        if name and ":" not in name and name not in by_name and (name not in callers or name in register.revoked):
+            by_name[name].append(Principal(name, name, ended=now))
+
+    # An identity provider's callers are in no file, and have rows only once they have been revoked.
+    holders = {name: row for name, rows in by_name.items() for row in rows if ":" in name and row.ended is None}
+    for name, entry in callers.items():
+        rows = by_name[name]
+        if found := _recognised(rows, entry):
+            # A key that is still in the file after `revoke` does not bring its holder back.
+            stays_ended = found.ended and name in register.revoked
+            holder = found if stays_ended else found._replace(key_sha256=entry.digest, declared_id=entry.id, ended=None)
+        else:
+            # Callers who were there before the first row was written keep their earlier records.
+            since = now if rows or register.principals or entry.id else 0
+            holder = Principal(_new_id(name, rows, entry.digest), name, entry.digest, entry.id, since)
+        holders[name] = holder
+
+    wanted = {row.id: row if row.ended else row._replace(ended=now) for rows in by_name.values() for row in rows}
+    wanted |= {row.id: row for row in holders.values()}
+    return holders, [row for row in wanted.values() if register.principals.get(row.id) != row]
+
+
+def store(connection: Connection, changed: Collection[Principal]) -> None:
+    """A name's new holder is the end of the former holders' tokens and approvals, which nobody can use now."""
+    known = dict(connection.execute(select(principals.c.id, principals.c.name)).tuples().all())
+    put_all(connection, principals, [row._asdict() for row in changed])
+    successors = {row.name: row.id for row in changed if row.id != row.name and row.id not in known}
+    for former, name in (known | {row.id: row.name for row in changed}).items():
+        if successors.get(name, former) != former:
+            tokens.forget_caller(connection, former)
+            approvals.forget_caller(connection, former)
+    oldest = select(principals.c.id).where(principals.c.ended.is_not(None)).order_by(principals.c.ended.desc())
+    connection.execute(principals.delete().where(principals.c.id.in_(oldest.offset(_MAX_FORMER))))
+
+
+def ids_of(connection: Connection, name: str) -> set[str]:
+    return set(connection.scalars(select(principals.c.id).filter_by(name=name)))
+
+
+def end(connection: Connection, name: str, *, has_had_holder: bool) -> None:
+    """Whoever has this name next is someone else, unless they come with the very same key."""
+    now, rows = time.time(), list(map(Principal._make, connection.execute(select(principals).filter_by(name=name))))
+    rows = rows or ([Principal(name, name)] if has_had_holder else [])
+    changed = [row._replace(declared_id=None, ended=row.ended or now) for row in rows]
+    if ":" in name and not name.startswith("local:"):
+        changed.append(Principal(_new_id(name, rows, ""), name, since=now))
+    put_all(connection, principals, [row._asdict() for row in changed])
+
+
+def _recognised(rows: Iterable[Principal], entry: KeyHolder) -> Principal | None:
+    def candidates() -> Iterator[Principal]:
+        has_id = entry.id is not None
+        yield from (row for row in rows if has_id and row.declared_id == entry.id)
+        yield from (row for row in rows if row.key_sha256 == entry.digest and not (has_id and row.declared_id))
+        # With no `id` to go by, a key that changes while the name stays in the file is the same holder's.
+        yield from (row for row in rows if row.ended is None and row.declared_id is None and not has_id)
+
+    return next(candidates(), None)
+
+
+def _new_id(name: str, rows: Collection[Principal], key: str) -> str:
+    """Replicas that cannot ask the database must still arrive at the same one."""
+    taken = {row.id for row in rows}
+    suffixes = (hashlib.sha256(f"{key} {attempt}".encode()).hexdigest() for attempt in count())
+    return next(found for suffix in suffixes if (found := successor_id(name, suffix)) not in taken) if rows else name
