@@ -128,7 +128,7 @@ async def serve_http(setup: Setup, started: Callable[[str], object]) -> None:
         upkeep = Upkeep(state, config.audit, pipeline.recorder.journal)
         stack.push_async_callback(asyncio.to_thread, upkeep.close)
         followers: list[Upkeep | Forwarder | Shipper] = [upkeep, *forwarders, *filter(None, [gateway.shipper])]
-        pipeline.recorder.metrics.is_audit_followed = lambda: all(item.is_working for item in followers)
+        pipeline.audit_failures = lambda: [failure for item in followers if (failure := item.failure)]
         if gateway.shipper:
             gateway.shipper.may_remove = lambda: all(item.is_working for item in forwarders)
         pipeline.listening_at = listeners[0].url

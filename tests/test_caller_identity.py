@@ -157,7 +157,8 @@ def test_a_server_and_a_session_can_tell_one_holder_from_the_next(wicket):
 def test_revoking_ends_the_identity_of_someone_who_signs_in(wicket):
     provider = IdentityProvider(wicket.folder / "provider")
     wicket.cleanup.callback(provider.stop)
-    oidc = {"issuer": provider.issuer, "name": "sso", "audience": "wicket", "personas": {"staff": "admin"}}
+    oidc = {"issuer": provider.issuer, "name": "sso", "audience": "wicket", "claim": "realm.groups"}
+    oidc["personas"] = {"staff": "admin"}
     wicket.serve({"files": node_server("server-filesystem", "${caller_dir}")}, oidc=oidc)
     host = host_with(wicket, token := provider.token("ann", "staff"))
     host.text("files__write_file", path=f"{own_folder(host)}/diary", content="the first holder's")

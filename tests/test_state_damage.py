@@ -3,17 +3,13 @@
 import os
 import shutil
 
-from gateway.audit.recovery import recover_journal_and_keys
-from gateway.config.loading import load
-from gateway.store.state import open_state
 from tests.support.gateway import eventually
 
 ANOTHER_KEY = "0123456789abcdef" * 4
 
 
 def recover(wicket):
-    config = load(wicket.path).config
-    return "\n".join(recover_journal_and_keys(open_state(config), config.audit))
+    return wicket.run("recover").stderr
 
 
 def serve(wicket, **settings):
@@ -92,7 +88,7 @@ def test_keys_that_change_under_a_gateway_are_put_back(wicket):
     assert_stopped_by(wicket, "secret.key was emptied")
     swap(wicket.state / "tokens.key", ANOTHER_KEY)
     assert_stopped_by(wicket, "tokens.key was replaced")
-    assert assert_goes_on(wicket) == ""
+    assert "Given up" not in assert_goes_on(wicket)
     assert {path: path.read_bytes() for path in keys} == keys
     wicket.run("call", "--persona", "admin", "mine__echo")
     assert "intact" in wicket.run("audit", "verify").stdout

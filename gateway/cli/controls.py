@@ -187,14 +187,18 @@ def deny(approval: str, path: Path, note: str | None) -> None:
 @click.command()
 @config_option
 def recover(path: Path) -> None:
-    """Go on after the database of blocks and approvals was deleted, damaged or replaced by an older one."""
+    """Go on after the journal, a key or the database of blocks was deleted, damaged or replaced."""
+    from gateway.audit.recovery import recover_journal_and_keys
     from gateway.config.loading import load_essentials
     from gateway.store import control_database
     from gateway.store.state import open_state
 
-    state = open_state(load_essentials(path)[0].config)
+    config = load_essentials(path, ("audit",))[0].config
+    for loss in recover_journal_and_keys(state := open_state(config), config.audit):
+        say(f"Given up: {loss}.")
+    say("Gateways that stopped for a damaged journal or key go on. `wicket audit verify` shows what is missing.")
     if (done := control_database.recover(state)) is None:
-        return say("The database of blocks and approvals is in order, so nothing was changed.")
+        return say("The database of blocks and approvals is in order, so nothing was changed in it.")
 
     async def record(controls: "Controls", by: str) -> None:
         controls.recovered(by, done.cause, done.blocks)

@@ -84,8 +84,8 @@ def status(path: Path, as_json: bool) -> None:
         click.echo((title + ": sessions {sessions}, in flight {in_flight}").format_map(gateway))
         if gateway["audit_error"]:
             click.echo(f"Calls are refused, as the audit journal cannot be written: {gateway['audit_error']}")
-        if gateway.get("control_error"):
-            click.echo(printable(gateway["control_error"]))
+        for failure in filter(None, (gateway.get("control_error"), *gateway.get("audit_behind", ()))):
+            click.echo(printable(failure))
         for loop, failure in gateway.get("failing", {}).items():
             click.echo(f"The loop for {loop} is not working: {failure}.")
         for line in (gateway["config_error"] or "").splitlines():

@@ -102,7 +102,7 @@ class Review:
             self._verifying = Future()
             threading.Thread(target=_settle, args=(self._verifying, self._verify), daemon=True).start()
         report = await asyncio.shield(asyncio.wrap_future(self._verifying))
-        return {"ok": not report.problems, **vars(report)}
+        return vars(report)
 
     async def own_refusals(self, caller: Caller) -> list[Record]:
         """Only what the caller was told at the time, so that a hidden tool still looks like one that does not exist."""

@@ -154,9 +154,8 @@ class Controls:
 
     def _require_journal(self) -> None:
         if self._journal is None or self._journal.failure:
-            raise StoreUnavailable(
-                "The audit journal cannot be written, so nothing can be let through. Free some space."
-            )
+            step = "Free some space, or see `wicket status` for another cause."
+            raise StoreUnavailable(f"The audit journal cannot be written, so nothing can be let through. {step}")
 
     @contextmanager
     def _recording_doubt(self, event: str, by: str, **details: Any) -> Iterator[None]:

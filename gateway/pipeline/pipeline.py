@@ -77,6 +77,8 @@ class Pipeline:
         # The version of the file that the keys follow. None in a process that takes no keys, as over stdio.
         self.keys_digest = in_force.setup.digest if "callers" in in_force.setup.credentials_for else None
         self.supervisor = Supervisor()
+        # Why the journal is not being indexed, forwarded or shipped, if so.
+        self.audit_failures: Callable[[], list[str]] = list
         self.cluster_status: Callable[[], dict[str, Any] | None] = lambda: None
         self.in_flight: Counter[str] = Counter()
         self.held_bytes = HeldBytes()

@@ -14,6 +14,7 @@ def status_of(pipeline: Pipeline) -> dict[str, Any]:
         "config": in_force.setup.digest,
         "config_error": pipeline.config_error and mask_secrets(pipeline.config_error),
         "audit_error": pipeline.recorder.journal.failure,
+        "audit_behind": list(map(mask_secrets, pipeline.audit_failures())),
         "control_error": None if decisions.is_loaded else decisions.failure,
         "failing": pipeline.supervisor.failures,
         # What `block`, `revoke` and `key --replace` wait for.

@@ -40,7 +40,6 @@ class _Histogram:
 class Metrics(Collector):
     def __init__(self, status: Callable[[], dict[str, Any]]) -> None:
         self.failed_sign_ins = 0
-        self.is_audit_followed: Callable[[], bool] = lambda: True
         # By server.
         self.redactions: Counter[str] = Counter()
         self._status = status
@@ -74,7 +73,9 @@ class Metrics(Collector):
         )
         yield GaugeMetricFamily("wicket_blocks_known", "0 if the blocks cannot be read.", not status["control_error"])
         yield GaugeMetricFamily("wicket_failing_loops", "Background loops that fail or hang.", len(status["failing"]))
-        yield GaugeMetricFamily("wicket_audit_followed", "0 if indexing or forwarding fails.", self.is_audit_followed())
+        yield GaugeMetricFamily(
+            "wicket_audit_followed", "0 if indexing or forwarding fails.", not status["audit_behind"]
+        )
         yield GaugeMetricFamily("wicket_sessions", "Open host sessions.", status["sessions"])
         yield GaugeMetricFamily("wicket_requests_in_flight", "Requests being served.", status["in_flight"])
         yield GaugeMetricFamily("wicket_tasks", "Unfinished asyncio tasks.", len(asyncio.all_tasks()))
