@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.cluster import Cluster
 from tests.support.gateway import eventually, reloaded
 from tests.support.hosts import ERAS
 from tests.support.servers import WRITE, tool
@@ -165,3 +166,25 @@ def test_drift_stands_until_it_is_locked_or_the_server_is_seen_to_match(wicket):
     eventually(lambda: not wicket.status_of("p")["drift"])
     assert drift_shown(wicket.restart()) == []
     assert len(wicket.records("drift")) == 1
+
+
+def test_in_a_cluster_drift_outlasts_the_replica_that_saw_it_and_any_replica_can_end_it(tmp_path, postgres):
+    cluster = Cluster(tmp_path, postgres.new_database(), size=2)
+    try:
+        puppet = cluster.puppet()
+        first, second = cluster.serve({"p": puppet}).replicas
+        original = dict(puppet.offer)
+        change_everything(puppet)
+        first.host("writer").text("p__echo")
+        eventually(lambda: second.metric("wicket_upstream_drift", server="p"))
+        first.stop()
+        assert len(drift_shown(second)) == 4
+
+        first.start()
+        cluster.until_whole()
+        assert len(drift_shown(first)) == 4
+        puppet.change(**original)
+        second.host("reader").text("p__echo")
+        eventually(lambda: not first.metric("wicket_upstream_drift", server="p"))
+    finally:
+        cluster.close()

@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl
 from gateway.audit.chain import process_of
 from gateway.background import Background, wait_for
 from gateway.cluster.channel import ADDRESSEE, MISDIRECTED, Channel
+from gateway.cluster.drift_sharing import DriftSharing
 from gateway.cluster.held import HeldElsewhere
 from gateway.cluster.holding import Holding
 from gateway.cluster.homes import Homes
@@ -99,6 +100,9 @@ class Replica:
         self._tasks.start(supervise("catching up after a pause", waking.follow))
         await members.join(process_of(pipeline.recorder.journal.chain), pipeline.supervisor)
         self._tasks.start(supervise("storing sessions and leases", self._keep_writing_down))
+        drift = DriftSharing(pipeline.watch.drift.standing, self.ask_others)
+        self.answers |= drift.answers
+        self._tasks.start(supervise("sharing drift", drift.follow))
         if self._redis:
             self._tasks.start(supervise("Redis", partial(self._redis.follow, pipeline.throttles.running)))
         log.info("This is the replica %s, which the others reach at %s", members.own.name, members.own.address)

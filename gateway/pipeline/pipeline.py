@@ -26,7 +26,7 @@ from gateway.pipeline.in_force import PolicyInForce
 from gateway.pipeline.known_uris import KnownUris
 from gateway.pipeline.outgoing import finish_result
 from gateway.pipeline.record import CallFields, CallRecord, Recorder
-from gateway.pipeline.refusal import OUTCOME_UNKNOWN, Refusal
+from gateway.pipeline.refusal import OUTCOME_UNKNOWN, TOO_DEEP, Refusal
 from gateway.pipeline.resource_lists import ResourceLists
 from gateway.pipeline.resources import Resources
 from gateway.pipeline.roster import Roster
@@ -340,6 +340,8 @@ class Pipeline:
         if isinstance(error, JournalUnavailable):
             has_begun = context.state and context.state.parked
             error = Refusal("audit_unavailable", _LEFT_OFF if has_begun else _UNRECORDED)
+        elif isinstance(error, RecursionError) and context.record.ending.reply_bytes:
+            error = Refusal("upstream_error", TOO_DEEP)
         elif not isinstance(error, RpcError):
             error = _internal_error(context.record, error)
         try:
