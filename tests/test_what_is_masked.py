@@ -238,6 +238,13 @@ def test_a_file_with_no_secret_is_read_and_saved_byte_for_byte(shared, text):
     assert (shared.files / "copy.txt").read_text("utf-8") == text
 
 
+def test_a_server_does_not_show_its_weak_password_even_after_a_reload(shared):
+    shared.config["approvals"] = {"wait": "1s"}
+    reloaded(shared)
+    seen = json.loads(unsealed(shared.host().text("db__get-env")))
+    assert (seen["PGPASSWORD"], seen["API_TOKEN"], seen["AUTH_PROVIDER"]) == (MASK, MASK, "github")
+
+
 def test_secrets_in_files_are_masked(shared, keys):
     assert unsealed(read(shared, "\n".join(lines_of(keys["rsa"])), tail=20)) == "[REDACTED:private-key]"
     text = f"https://a.example/?p={quote_plus(PASSWORD)}\nsecretAccessKey := {noise(40)}"

@@ -52,13 +52,14 @@ def load_setup(path: Path, *credentials_for: str, log_level: str = "warning", lo
     """`credentials_for` names the sections whose variables this command needs."""
     from gateway.config.loading import load
     from gateway.config.watching import wait_until_written
+    from gateway.sanitising.masking import Masker
     from gateway.telemetry.logs import start_logging
 
     # Half a file can be valid, and allow more than the whole.
     if not wait_until_written(path):
         say(f"warning: another program still has {path} open for writing. It is read as it is.")
     setup = load(path, credentials_for=credentials_for)
-    start_logging(setup.secrets, log_level, log_format)
+    start_logging(Masker(setup.config.sanitise, setup.secrets), log_level, log_format)
     return setup
 
 

@@ -36,12 +36,14 @@ def with_controls(path: Path, act: Callable[["Controls", str], Awaitable[T]], *,
     from gateway.config.loading import load_essentials
     from gateway.pipeline.controls import Controls
     from gateway.policy.decision import Policy
+    from gateway.sanitising.masking import Masker, use_masker
     from gateway.store.blocks import blocked_names
     from gateway.store.control_database import ControlDatabase
     from gateway.store.state import open_state
 
     key = os.environ.get("WICKET_KEY") if is_audited else None
     setup, error = load_essentials(path, ("audit",) if is_audited else ())
+    use_masker(Masker(setup.config.sanitise, setup.secrets))
     if error:
         say(f"warning: {path} has errors, so names are not checked. See `{setup.command('check')}`.")
     config, state, actor = setup.config, open_state(setup.config), _actor(setup, key)

@@ -85,8 +85,10 @@ def stdio(
 def _bridge(url: str, client_id: str | None, callback_port: int | None, log_level: str, log_format: str) -> None:
     from urllib.parse import urlsplit
 
+    from gateway.config.sanitise import Sanitise
     from gateway.config.secrets import Secrets
     from gateway.hosts.bridge import Bridge
+    from gateway.sanitising.masking import Masker
     from gateway.telemetry.logs import start_logging
 
     parts, key = urlsplit(url), os.environ.get("WICKET_KEY", "").strip()
@@ -94,7 +96,7 @@ def _bridge(url: str, client_id: str | None, callback_port: int | None, log_leve
         raise SetupError(f"{url!r} is not an HTTP address. Write it like https://wicket.example.com/mcp")
     if not (key.isascii() and key.isprintable()):
         raise SetupError("WICKET_KEY holds characters that no key has. Copy the key again.")
-    start_logging(Secrets([key]), log_level, log_format)
+    start_logging(Masker(Sanitise(), Secrets([key])), log_level, log_format)
     url = url if parts.path.strip("/") else parts._replace(path="/mcp").geturl()
 
     async def with_key(_refused: str | None) -> str:

@@ -18,13 +18,14 @@ from gateway.config.problems import SetupError
 from gateway.demo.warm_up import make_calls
 from gateway.identity.keys import mint_key
 from gateway.locking.surveys import survey_servers
+from gateway.sanitising.masking import Masker
 from gateway.store.state import StateDirectory, replace_file
 from gateway.telemetry.logs import start_logging
 
 
 async def run_demo(folder: Path, show: Callable[[str], None]) -> None:
     setup = _on_a_free_port(load(_configuration_in(folder)))
-    start_logging(setup.secrets, "warning")
+    start_logging(Masker(setup.config.sanitise, setup.secrets), "warning")
     lock = read_lock(setup.lock_path)
     unlocked = [name for name in setup.config.enabled_servers if name not in lock.servers]
     for name, offer in (await survey_servers(setup, lock, unlocked)).items():

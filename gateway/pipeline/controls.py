@@ -12,6 +12,7 @@ from gateway.audit.journal import Journal
 from gateway.config.guards import Approvals
 from gateway.config.problems import NotFound, SetupError, choose_from
 from gateway.policy.decision import Policy
+from gateway.sanitising.masking import mask_and_cut, mask_json, mask_record
 from gateway.store import approvals, blocks, principals, tokens
 from gateway.store.control_database import ControlDatabase
 from gateway.store.database import InDoubt, StoreUnavailable
@@ -47,7 +48,7 @@ class Controls:
         return self._database.last_written
 
     async def block(self, kind: str, name: str, by: str, reason: str | None = None) -> dict[str, Any]:
-        return await self._block(self._policy(), kind, name, by, reason and reason[:_MAX_TEXT])
+        return await self._block(self._policy(), kind, name, by, reason and mask_and_cut(reason, _MAX_TEXT))
 
     async def revoke(self, name: str, by: str, log_out: Callable[[str], Awaitable[None]]) -> Revoked:
         """Each step is tried whatever became of the others. `log_out` is given each id that the name has had."""
@@ -111,15 +112,19 @@ class Controls:
     async def deny(self, approval: str, by: str, note: str | None = None) -> dict[str, Any]:
         """This also takes back an approval that is still unused, and ends the grant that it led to."""
         with self._recording_doubt("approval_decided", by, approval=approval, outcome="withdrawn"):
-            if await self._database.write_off_loop(approvals.withdraw, approval, by, note and note[:_MAX_TEXT]):
+            if await self._database.write_off_loop(
+                approvals.withdraw, approval, by, note and mask_and_cut(note, _MAX_TEXT)
+            ):
                 return self._record("approval_decided", by, approval=approval, outcome="withdrawn")
         return await self._settle(approval, "denied", by, note, None)
 
     async def blocks(self) -> list[dict[str, Any]]:
-        return await self._database.read_off_loop(blocks.all_blocks)
+        return list(map(mask_record, await self._database.read_off_loop(blocks.all_blocks)))
 
     async def approvals(self, *, waiting_only: bool) -> list[dict[str, Any]]:
-        return await self._database.read_off_loop(approvals.list_approvals, waiting_only=waiting_only)
+        rows = await self._database.read_off_loop(approvals.list_approvals, waiting_only=waiting_only)
+        # A row may have been stored before something in it was known for a secret.
+        return [mask_record(row) | {"arguments": mask_json(row["arguments"].encode()).decode()} for row in rows]
 
     async def waiting(self) -> int:
         return await self._database.read_off_loop(approvals.count_waiting)
@@ -140,7 +145,7 @@ class Controls:
     async def _settle(
         self, approval: str, state: str, by: str, note: str | None, grant: float | None
     ) -> dict[str, Any]:
-        note, policy = note and note[:_MAX_TEXT], self._policy()
+        note, policy = note and mask_and_cut(note, _MAX_TEXT), self._policy()
         lifetime = (policy.config.approvals if policy else Approvals()).expires
         with self._recording_doubt("approval_decided", by, approval=approval, outcome=state, grant_seconds=grant):
             settled = await self._database.write_off_loop(approvals.settle, approval, state, by, note, lifetime, grant)

@@ -6,8 +6,6 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from gateway.config.sanitise import Sanitise
-from gateway.config.secrets import Secrets
 from gateway.protocol.text import printable
 from gateway.sanitising.masking import Masker, mask, mask_and_cut, use_masker
 
@@ -43,8 +41,8 @@ class _JsonFormatter(_SafeFormatter):
         return json.dumps(line)
 
 
-def start_logging(secrets: Secrets, level: str, log_format: str = "text") -> None:
-    mask_in_logs(secrets)
+def start_logging(masker: Masker, level: str, log_format: str = "text") -> None:
+    use_masker(masker)
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonFormatter() if log_format == "json" else _SafeFormatter())
     logging.captureWarnings(log_format == "json")
@@ -52,7 +50,3 @@ def start_logging(secrets: Secrets, level: str, log_format: str = "text") -> Non
     logging.getLogger("gateway").setLevel(level.upper())
     # An installation can take minutes, so commands that are otherwise quiet show its progress.
     logging.getLogger("gateway.packages").setLevel("ERROR" if level == "error" else "INFO")
-
-
-def mask_in_logs(secrets: Secrets) -> None:
-    use_masker(Masker(Sanitise(), secrets))
