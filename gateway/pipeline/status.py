@@ -40,7 +40,7 @@ def status_of(pipeline: Pipeline) -> dict[str, Any]:
                 "connections": connections[name],
                 "restarts": upstream.restarts,
                 "drift": pipeline.watch.drift.drift_of(name),
-                "changed_packages": list(map(in_force.setup.secrets.mask, upstream.changed_trees.notes())),
+                "changed_packages": list(map(mask, upstream.changed_trees.notes())),
             }
             for name, upstream in pool.upstreams.items()
         ],
