@@ -12,6 +12,8 @@ def reconcile(stage, ledger):
     ledger.totals["writes that reached a server"] = len(writes)
     for mark in arrived - intended:
         ledger.require(False, f"{mark} reached a server with no intent in the journal")
+    for mark in ledger.forbidden.keys() & (arrived | intended):
+        ledger.require(False, f"{mark} was forwarded for {ledger.forbidden[mark]}, who was removed or blocked")
     for mark, runs in writes.items():
         ledger.require(runs == 1, f"the write {mark} ran {runs} times")
     for mark, told in ledger.calls.items():

@@ -16,6 +16,8 @@ class Told(NamedTuple):
 class Ledger:
     def __init__(self):
         self.calls = {}
+        # The caller of each call that must never reach a server.
+        self.forbidden = {}
         self.totals = Counter()
         self.faults = []
         self._marks = itertools.count(1)

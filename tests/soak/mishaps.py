@@ -1,12 +1,13 @@
-"""What happens to the servers, the configuration and the disk meanwhile. `pause` lets one last for a while."""
+"""What happens to the servers, the configuration, the state and the disk meanwhile. `pause` lets one last."""
 
 import hashlib
+import json
 import resource
 from contextlib import suppress
 
 import psutil
 
-from tests.support.gateway import eventually
+from tests.support.gateway import eventually, key_of
 
 
 def kill_a_child(stage, random, _pause):
@@ -48,6 +49,52 @@ def break_the_configuration(stage, _random, _pause):
     _reload(stage)
 
 
+def remove_a_caller_in_a_bad_edit(stage, random, pause):
+    wicket, name = stage.wicket, f"leaver-{len(stage.outcasts)}"
+    wicket.config["callers"][name] = {"persona": "admin", "key": key_of(name)}
+    _reload(stage)
+    assert wicket.get("/api/status", name).status_code == 403, f"{name} was never let in"
+    del wicket.config["callers"][name]
+    servers = wicket.config["servers"]
+    first = next(iter(servers))
+    fault = random.choice(
+        [
+            {"nonsense": True},
+            {"servers": servers | {"unlocked": servers[first]}},
+            {"servers": servers | {first: servers[first] | {"roots": ["~nobody-has-this-name/reports"]}}},
+        ]
+    )
+    content = (json.dumps(wicket.config | fault, indent=2) + random.choice(["", "]"])).encode()
+    wicket.path.write_bytes(content)
+    eventually(lambda: hashlib.sha256(content).hexdigest().startswith(stage.status()["applied"]["keys"]))
+    stage.outcasts.append(name)
+    pause(1)
+    _reload(stage)
+
+
+def pause_while_saving(stage, random, pause):
+    content = stage.wicket.path.read_bytes()
+    with stage.wicket.path.open("wb", buffering=0) as file:
+        file.write(content[: (cut := random.randrange(len(content)))])
+        pause(1.5)
+        file.write(content[cut:])
+    _reload(stage)
+
+
+def delete_state_files(stage, random, pause):
+    """The journal's files stay, as they are one of the accounts that are compared afterwards."""
+    wicket = stage.wicket
+    stage.disk_changes += 1
+    for pattern in ("control.db*", *random.sample(["index.db*", "secret.key", "witness/*", "run/*.json"], 2)):
+        for path in wicket.state.glob(pattern):
+            path.unlink(missing_ok=True)
+    eventually(lambda: stage.status()["control_error"])
+    pause(1)
+    wicket.run("recover")
+    eventually(lambda: wicket.get("/readyz").status_code == 200)
+    stage.disk_changes += 1
+
+
 def fill_the_disk(stage, random, pause):
     wicket, unlimited = stage.wicket, resource.RLIM_INFINITY
     process, room = psutil.Process(wicket.process.pid), random.randrange(2000)
@@ -70,8 +117,8 @@ def _reload(stage):
 # The groups run side by side. Each has the longest calm between its mishaps, in seconds.
 MISHAPS = {
     (kill_a_child, restart_a_remote_server, freeze_a_server): 2,
-    (change_a_persona, replace_a_server, break_the_configuration): 3,
-    (fill_the_disk,): 20,
+    (change_a_persona, replace_a_server, break_the_configuration, remove_a_caller_in_a_bad_edit, pause_while_saving): 3,
+    (fill_the_disk, delete_state_files): 20,
 }
 
 

@@ -12,6 +12,7 @@ from tests.soak.deeds import DEEDS, keep_visiting
 from tests.soak.ledger import Ledger
 from tests.soak.levels import MEMORY_SLACK_MIB, Levels, at_rest, excess, levels_of
 from tests.soak.mishaps import MISHAPS, keep_causing
+from tests.soak.outcasts import keep_knocking
 from tests.soak.stage import Stage
 from tests.support.gateway import eventually
 
@@ -53,6 +54,7 @@ def _load(stage, ledger, seconds, seed):
     ended = threading.Event()
     actors = [(keep_visiting, list(DEEDS)[number::HOSTS_AT_ONCE]) for number in range(HOSTS_AT_ONCE)]
     actors += [(keep_causing, group) for group in MISHAPS]
+    actors.append((keep_knocking, None))
     with ThreadPoolExecutor(len(actors)) as threads:
         running = [
             threads.submit(actor, stage, ledger, Random(f"{seed} {number}"), ended, part)

@@ -13,7 +13,9 @@ class Stage:
     def __init__(self, folder):
         self.wicket = Gateway(folder)
         self.puppets = {}
-        # Odd from when the disk fills until the gateway has recovered.
+        # Those whose access has ended.
+        self.outcasts = ["blocked"]
+        # Odd from when the disk fills, or state is deleted, until the gateway has recovered.
         self.disk_changes = 0
 
     def __enter__(self):
@@ -36,7 +38,9 @@ class Stage:
             # A child would inherit the limit that stands for the gateway's full disk.
             unlimited = {"command": program("prlimit"), "args": ["--fsize=unlimited", *puppet.command]}
             servers[name] = (unlimited if transport == "stdio" else puppet.entry) | {"timeout": "1s"}
-        self.wicket.serve(servers, limits=LIMITS, audit={"file_size": "4MiB", "compress_after": None})
+        audit = {"file_size": "4MiB", "compress_after": None}
+        self.wicket.serve(servers, callers={"blocked": {"persona": "admin"}}, limits=LIMITS, audit=audit)
+        self.wicket.run("block", "caller", "blocked")
         # What the gateway opens once and keeps is to be open before its levels are first read.
         self.wicket.get("/api/approvals").raise_for_status()
         for name, puppet in self.puppets.items():

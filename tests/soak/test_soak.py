@@ -13,4 +13,5 @@ def test_a_short_soak_leaves_nothing_behind_and_every_call_accounted_for(tmp_pat
     assert ledger.faults == []
     planned = [step.__name__ for group in (DEEDS, *MISHAPS) for step in group]
     reached = ["calls answered: ok", "calls answered: failed", "writes that reached a server"]
+    reached.append("calls by removed or blocked callers")
     assert [name for name in (*planned, *reached) if not ledger.totals[name]] == []
