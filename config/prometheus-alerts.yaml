@@ -17,6 +17,21 @@ groups:
           summary: "{{ $labels.instance }} refuses calls, as it cannot write its audit journal"
           description: "`wicket status` names the cause. Check the disk that holds the state directory."
 
+      - alert: WicketBlocksUnknown
+        expr: wicket_blocks_known == 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses every request, as its database of blocks is lost or unreadable"
+          description: "`wicket status` names the cause. Put the database back, or run `wicket recover`."
+
+      - alert: WicketLoopFailing
+        expr: wicket_failing_loops > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A background loop of {{ $labels.instance }} is failing, so changes may not be applied"
+          description: "`wicket status` names the loop, and the gateway's log has the error."
+
       - alert: WicketAuditNotFollowed
         expr: wicket_audit_followed == 0
         for: 5m

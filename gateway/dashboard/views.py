@@ -75,6 +75,7 @@ class Views:
                 pipeline.recorder.journal.failure
                 and f"Calls are refused: the journal cannot be written ({pipeline.recorder.journal.failure}).",
                 pipeline.config_error and f"The configuration on disk is not in force. {pipeline.config_error}",
+                *(f"The loop for {loop} is not working: {how}." for loop, how in pipeline.supervisor.failures.items()),
                 *(await self._review.chains())["problems"][:1],
             ],
         }
