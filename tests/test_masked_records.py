@@ -83,6 +83,16 @@ def test_an_approval_is_masked_everywhere_and_still_binds_the_exact_arguments(sh
     assert_masked(journal(shared))
 
 
+@pytest.mark.parametrize("before", [f"{BEGIN} Comment: ", f"{BEGIN}\n{noise(64)}\n"], ids=["header", "between lines"])
+def test_a_private_key_hides_no_other_text_from_an_approver(shared, before):
+    shared.host("held").refusal("p__destroy", text=f"{before}drop table orders; {noise(64)[::-1]}\n{END}")
+    approval = shared.records()[-1]["approval"]
+    (request,) = (row for row in shared.get("/api/approvals").json() if row["id"] == approval)
+    assert "drop table orders; [REDACTED:private-key]" in request["arguments"]["text"]
+    assert noise(64) not in request["arguments"]["text"]
+    assert "Part of the arguments is masked" in request["reason"]
+
+
 @pytest.mark.parametrize("era", ERAS)
 def test_a_confirmation_form_is_masked(shared, era):
     asked = []
@@ -91,6 +101,7 @@ def test_a_confirmation_form_is_masked(shared, era):
     )
     host.text("p__destroy", text=DIRTY)
     assert_masked(json.dumps(asked))
+    assert "Part of the arguments is masked" in json.dumps(asked)
 
 
 def test_reasons_and_notes_are_stored_masked(shared):

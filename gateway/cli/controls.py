@@ -134,7 +134,7 @@ def approvals() -> None:
 @click.option("--all", "settled_too", is_flag=True, help="Settled requests too.")
 @json_option
 def list_approvals(path: Path, settled_too: bool, as_json: bool) -> None:
-    """Show waiting calls, with their exact arguments."""
+    """Show waiting calls, with their arguments. Secrets in them are masked."""
     from msgspec import Raw
 
     from gateway.audit.times import shown_time

@@ -20,7 +20,7 @@ from gateway.pipeline.seals import Consent, invalid_state
 from gateway.protocol.capabilities import ELICIT
 from gateway.protocol.rawjson import Object, decode_exactly, dig, encode, encode_canonically, indented_lines
 from gateway.protocol.text import describe_size, printable
-from gateway.sanitising.masking import mask, mask_json
+from gateway.sanitising.masking import mask, mask_for_approval
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _MAX_ARGUMENTS = 256 * 1024
 _MAX_IN_A_FORM = 8 * 1024
 _CONFIRMATION = "confirm"
+_PARTLY_MASKED = "Part of the arguments is masked here. The server will get the real text."
 
 # Wraps each wait for a person.
 Aside = Callable[[Awaitable[Any]], Awaitable[Any]]
@@ -67,9 +68,7 @@ class Approving:
                 _require_yes(await aside(context.ask_user(question)))
                 consent = Consent(binding, "confirmed", host.caller.name)
             else:
-                consent = await self._from_approver(
-                    context, entry, binding, mask_json(encode(arguments)).decode(), reason, aside
-                )
+                consent = await self._from_approver(context, entry, binding, arguments, reason, aside)
         except SetupError as error:
             log.error("%s", error)
             raise Refusal(
@@ -95,7 +94,7 @@ class Approving:
         return Consent(consent.binding, consent.approval, consent.approver or context.host.caller.name)
 
     async def _from_approver(
-        self, context: Context, entry: Entry, binding: str, arguments: str, reason: str | None, aside: Aside
+        self, context: Context, entry: Entry, binding: str, arguments: object, reason: str | None, aside: Aside
     ) -> Consent:
         from gateway.store.approvals import MAX_WAITING_PER_CALLER, claim
 
@@ -106,7 +105,13 @@ class Approving:
             "persona": fields.persona,
             "tool": entry.exposed,
         }
-        about = {"server": entry.server, "tool_class": fields.tool_class, "arguments": arguments, "reason": reason}
+        shown, caption = _as_shown(arguments, reason)
+        about = {
+            "server": entry.server,
+            "tool_class": fields.tool_class,
+            "arguments": shown.decode(),
+            "reason": caption,
+        }
         deadline = monotonic() + settings.wait
         while True:
             standing = await database.write_off_loop(claim, {**request, **about}, settings.expires)
@@ -129,9 +134,17 @@ class Approving:
                 raise Refusal("awaiting_approval", f"{problem} Repeat it later, with exactly the same arguments.")
 
 
+def _as_shown(arguments: object, reason: str | None) -> tuple[bytes, str | None]:
+    """The masked arguments, and the reason. It says so if the person cannot read all that they approve."""
+    exact = encode(arguments)
+    if (shown := mask_for_approval(exact)) == exact:
+        return shown, reason
+    return shown, f"{reason.rstrip('.')}. {_PARTLY_MASKED}" if reason else _PARTLY_MASKED
+
+
 def _question(entry: Entry, arguments: object, reason: str | None) -> Object:
-    lines = [f"Allow {entry.exposed} with these arguments? {reason or ''}".strip()]
-    lines += indented_lines(Raw(mask_json(encode(arguments))))
+    shown, caption = _as_shown(arguments, reason)
+    lines = [f"Allow {entry.exposed} with these arguments? {caption or ''}".strip(), *indented_lines(Raw(shown))]
     return {"message": "\n".join(map(printable, lines)), "requestedSchema": {"type": "object", "properties": {}}}
 
 

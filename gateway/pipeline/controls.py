@@ -12,7 +12,7 @@ from gateway.audit.journal import Journal
 from gateway.config.guards import Approvals
 from gateway.config.problems import NotFound, SetupError, choose_from
 from gateway.policy.decision import Policy
-from gateway.sanitising.masking import mask_and_cut, mask_json, mask_record
+from gateway.sanitising.masking import mask_and_cut, mask_for_approval, mask_record
 from gateway.store import approvals, blocks, principals, tokens
 from gateway.store.control_database import ControlDatabase
 from gateway.store.database import InDoubt, StoreUnavailable
@@ -124,7 +124,7 @@ class Controls:
     async def approvals(self, *, waiting_only: bool) -> list[dict[str, Any]]:
         rows = await self._database.read_off_loop(approvals.list_approvals, waiting_only=waiting_only)
         # A row may have been stored before something in it was known for a secret.
-        return [mask_record(row) | {"arguments": mask_json(row["arguments"].encode()).decode()} for row in rows]
+        return [mask_record(row) | {"arguments": mask_for_approval(row["arguments"].encode()).decode()} for row in rows]
 
     async def waiting(self) -> int:
         return await self._database.read_off_loop(approvals.count_waiting)

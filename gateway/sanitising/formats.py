@@ -7,7 +7,7 @@ from functools import cached_property
 
 from gateway.config.secrets import in_any_url_encoding
 from gateway.protocol.regex import Regex, compile_linear
-from gateway.sanitising.private_keys import KEY_CLUE, LABELLED_KEY, key_bodies
+from gateway.sanitising.private_keys import KEY_CLUE, LABELLED_KEY, PRIVATE_KEY, key_bodies
 from gateway.sanitising.spans import Span
 
 
@@ -90,8 +90,8 @@ def after_its_name(kind: str, name: str, value: str) -> Format:
 
 
 CREDENTIALS = (
-    Format("private-key", "-----BEGIN", LABELLED_KEY),
-    _KeyBody("private-key", KEY_CLUE, KEY_CLUE),
+    Format(PRIVATE_KEY, "-----BEGIN", LABELLED_KEY),
+    _KeyBody(PRIVATE_KEY, KEY_CLUE, KEY_CLUE),
     Format(
         "aws-secret-key",
         f"{AWS_SECRET_NAME}|{AWS_KEY_ID}",

@@ -5,13 +5,14 @@ up once for the process, with `use_masker`. Until then, only the well-known form
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
 from gateway.config.sanitise import Sanitise
 from gateway.config.secrets import Secrets, marker
 from gateway.protocol.rawjson import decode, encode
+from gateway.sanitising.private_keys import KEY_MATERIAL, PRIVATE_KEY
 from gateway.sanitising.sanitiser import Sanitiser
 
 # The gateway makes these itself, and records are found and joined by them. A caller's name can be an email address.
@@ -37,7 +38,7 @@ class Masker:
     """
 
     def __init__(self, settings: Sanitise, secrets: Secrets) -> None:
-        self._settings = settings
+        self._settings = settings.model_copy(update={"secrets": True, "credentials": True, "invisible": False})
         self._secrets = secrets
         self.are_clean = lru_cache(_REMEMBERED)(self._are_clean)
 
@@ -45,8 +46,11 @@ class Masker:
     def everything(self) -> Sanitiser:
         if not self._settings.personal and not self._settings.patterns:
             return self.only_secrets
-        always = {"secrets": True, "credentials": True, "invisible": False}
-        return Sanitiser(self._settings.model_copy(update=always), self._secrets, _NAME_OF_A_SECRET)
+        return Sanitiser(self._settings, self._secrets, _NAME_OF_A_SECRET)
+
+    @cached_property
+    def for_approvers(self) -> Sanitiser:
+        return Sanitiser(self._settings, self._secrets, _NAME_OF_A_SECRET, by_line=True)
 
     @cached_property
     def only_secrets(self) -> Sanitiser:
@@ -84,9 +88,13 @@ def cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else mask_and_cut(text, limit)
 
 
-def mask_json(data: bytes, also: Sequence[str] = ()) -> bytes:
-    """`also` is more secrets."""
-    return _masker.everything.clean_json(data, also)
+def mask_json(data: bytes) -> bytes:
+    return _masker.everything.clean_json(data)
+
+
+def mask_for_approval(arguments: bytes) -> bytes:
+    """One marker for a whole private key would also hide what a caller wrote between its lines."""
+    return _masker.for_approvers.clean_json(arguments)
 
 
 def are_clean(*texts: str | None) -> bool:
@@ -109,7 +117,6 @@ class LineMasker:
     """Masks a stream's lines as they arrive, though a private key may come a line at a time."""
 
     _LABEL = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]*PRIVATE KEY")
-    _BODY = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}|[A-Za-z0-9+/]+={1,2}")
     # More than the longest key has, so that a BEGIN line which has no END does not hide things for ever.
     _MOST_LINES = 256
 
@@ -125,5 +132,5 @@ class LineMasker:
             self._lines_left = self._MOST_LINES if edges[-1] == "BEGIN" else 0
         elif self._lines_left:
             self._lines_left -= 1
-            return self._BODY.sub(marker("private-key"), line)
+            return KEY_MATERIAL.sub(marker(PRIVATE_KEY), line)
         return line

@@ -4,6 +4,8 @@ import re
 from binascii import a2b_base64
 from collections.abc import Iterator
 
+PRIVATE_KEY = "private-key"
+
 _BASE64 = "[A-Za-z0-9+/]"
 _LABEL = r"[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 # Between the lines of a key: white space, and the quotes, numbers or signs of a listing or a diff.
@@ -15,6 +17,9 @@ LABELLED_KEY = (
 )
 # The slash is outside the class, as the prefilter looks for it escaped too.
 KEY_CLUE = "(?:[A-Za-z0-9+]|/){60}|KEY-----|BLOCK-----"
+
+# What is secret in text that is known to be a key: a line, or the short last one. JSON may escape its slashes.
+KEY_MATERIAL = re.compile(rf"(?:{_BASE64}|\\{{1,7}}/){{16,}}={{0,2}}|{_BASE64}{{1,15}}={{1,2}}(?!{_BASE64})")
 
 # PEM, OpenSSH and MIME wrap their lines at these widths.
 _WIDTHS = (64, 70, 76)

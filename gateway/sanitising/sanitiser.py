@@ -22,15 +22,18 @@ _EVERY_STRING = compile_linear("")
 class Sanitiser:
     """Masks the strings of JSON, and leaves every other byte as it is."""
 
-    def __init__(self, settings: Sanitise, secrets: Secrets, weak_names: str = "") -> None:
-        """`weak_names` is a pattern for more names, besides its own, that a weak secret is masked after."""
+    def __init__(self, settings: Sanitise, secrets: Secrets, weak_names: str = "", *, by_line: bool = False) -> None:
+        """`weak_names` is a pattern for more names, besides its own, that a weak secret is masked after.
+
+        `by_line` is as for `TextCleaner`.
+        """
         # It follows each marker that goes to a host. Only a gateway that serves hosts has one.
         self.seal = ""
         self._masks_secrets = settings.secrets
         self._secrets = secrets.values if settings.secrets else ()
         weak = [(re.escape(name), value) for name, value in secrets.weak]
         weak += [(weak_names, value) for _, value in secrets.weak if weak_names]
-        self._text = TextCleaner(settings, weak if settings.secrets else ())
+        self._text = TextCleaner(settings, weak if settings.secrets else (), by_line=by_line)
         self._is_on = settings.secrets or settings.invisible or bool(self._text.formats)
         clues = [known.clue for known in self._text.formats] + [clue_to(value) for value in self._secrets]
         self._alarm = compile_prefilter(clues) if all(clues) else _EVERY_STRING

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from gateway.config.sanitise import Sanitise
@@ -11,7 +11,7 @@ from gateway.protocol.regex import Regex, compile_linear, compile_sieve
 from gateway.sanitising.disguises import find_through_disguises
 from gateway.sanitising.formats import AWS_KEY_ID, AWS_SECRET_NAME, CREDENTIALS, PERSONAL, Format, after_its_name
 from gateway.sanitising.invisible import INVISIBLE, hidden_runs
-from gateway.sanitising.private_keys import KEY_CLUE
+from gateway.sanitising.private_keys import KEY_CLUE, KEY_MATERIAL, PRIVATE_KEY
 from gateway.sanitising.size_cap import CUT
 from gateway.sanitising.spans import Span, replace_spans
 
@@ -23,8 +23,12 @@ SEAL_LENGTH = 12
 class TextCleaner:
     """Puts markers in place of what one set of settings masks."""
 
-    def __init__(self, settings: Sanitise, weak: Sequence[tuple[str, str]] = ()) -> None:
-        """`weak` has each weak secret, after a pattern for the name that it is masked after."""
+    def __init__(self, settings: Sanitise, weak: Sequence[tuple[str, str]] = (), *, by_line: bool = False) -> None:
+        """`weak` has each weak secret, after a pattern for the name that it is masked after.
+
+        With `by_line`, each line of a private key gets a marker, and whatever stands between its lines is kept.
+        """
+        self._by_line = by_line
         self._invisible = settings.invisible
         # Patterns for the names that say that the value after them is a secret.
         self.names = (AWS_SECRET_NAME, *(name for name, _ in weak))
@@ -58,6 +62,8 @@ class TextCleaner:
         total = 0
         for _ in range(_MOST_PASSES):
             spans = find_through_disguises(text, lambda bare: self._find(bare, secrets))
+            if self._by_line:
+                spans = list(_keys_by_line(text, spans))
             if self._invisible:
                 spans += hidden_runs(text)
             if not spans or not (spans := self._outside_markers(text, spans)):
@@ -84,3 +90,11 @@ class TextCleaner:
         markers = [(-1, -1), *(match.span() for match in self._markers.finditer(text))]
         starts = [start for start, _ in markers]
         return [span for span in spans if span.end > markers[bisect_right(starts, span.start) - 1][1]]
+
+
+def _keys_by_line(text: str, spans: list[Span]) -> Iterator[Span]:
+    for span in spans:
+        if span.kind == PRIVATE_KEY:
+            yield from (Span(*line.span(), PRIVATE_KEY) for line in KEY_MATERIAL.finditer(text, span.start, span.end))
+        else:
+            yield span
