@@ -6,6 +6,9 @@ from contextlib import closing
 
 import pytest
 
+from gateway.store import control
+from gateway.store.blocks import add_block, blocked_names
+from gateway.store.sqlite import Sqlite
 from tests.support.gateway import eventually
 
 
@@ -89,6 +92,16 @@ def test_a_loss_while_stopped_is_noticed_at_the_start(wicket, lose):
     lose(wicket)
     assert "cannot read its list" in wicket.run("call", "-p", "reader", "p__echo", status=1).stdout
     assert_closed_until_recovered(wicket.start(), puppet)
+
+
+def test_a_write_does_not_wait_for_a_backup_that_is_reading(tmp_path, monkeypatch):
+    monkeypatch.setattr("gateway.store.sqlite._BUSY_SECONDS", 3600)
+    with closing(Sqlite(tmp_path / "control.db", control.SCHEMA)) as database:
+        assert database.read(blocked_names) == set()
+        with closing(sqlite3.connect(database.path)) as backup:
+            backup.executescript("BEGIN; SELECT * FROM blocks")
+            database.write(add_block, "caller", "writer", None, "admin", None)
+            assert database.read(blocked_names) == {("caller", "writer")}
 
 
 def test_putting_the_database_back_is_enough(wicket):

@@ -14,6 +14,8 @@ from gateway.store.database import Schema, SqlDatabase, StateLost, StoreUnavaila
 T = TypeVar("T")
 
 _BUSY_SECONDS = 15
+# Enough for a gateway's reads. A backup can read for much longer, and must not hold up a block.
+_CHECKPOINT_SECONDS = 1
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -57,7 +59,11 @@ class Sqlite(SqlDatabase):
     def _after_writing(self) -> None:
         """Empties the write-ahead log, which SQLite would otherwise replay onto any file put in this one's place."""
         with suppress(sql.exc.DBAPIError), self._engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={_CHECKPOINT_SECONDS * 1000}")
+            try:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
 
     def _prepare(self) -> None:
         if not self.path.exists() and self._is_expected():
