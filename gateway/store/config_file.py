@@ -32,7 +32,7 @@ def change_section(
         if before | {section: None} != after | {section: None}:
             raise SetupError(f"Cannot edit {path} without changing more than `{section}`. Make the change by hand.")
         # An error that was there already must not keep a key from being removed.
-        if _error_in(old, path) is None and (fault := _error_in(content, path)):
+        if (fault := _error_in(content, path)) and _error_in(old, path) is None:
             raise fault
         if variables:
             _add_variables(setup.directory, variables)
