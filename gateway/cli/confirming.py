@@ -23,6 +23,7 @@ def confirm(path: Path, *, stamp: tuple[str, int] | None = None, keys: bool = Fa
     """Waits until each gateway has read the control database as of `stamp`, or the keys in the file as it is now."""
     setup, error = load_essentials(path)
     state, deadline = open_state(setup.config), time.monotonic() + _PATIENCE_SECONDS
+    place = "the cluster" if state.cluster else str(state.root)
 
     def has_applied(gateway: Status) -> bool:
         # A gateway of an earlier version does not say.
@@ -35,9 +36,14 @@ def confirm(path: Path, *, stamp: tuple[str, int] | None = None, keys: bool = Fa
             gateways = running(state, silent_too=True)
         except SetupError as failure:
             raise SetupError(f"Cannot tell whether the running gateways have applied this. {failure}") from None
-        is_unlisted = not gateways and not error and _is_listening(setup)
+        if error and not gateways:
+            raise SetupError(
+                f"Cannot tell whether a running gateway has applied this. None uses {place}, but {path} has errors "
+                f"that may hide where its state is kept. Mend what `{setup.command('check')}` finds, and try again."
+            )
+        is_unlisted = not gateways and _is_listening(setup)
         if not is_unlisted and all(map(has_applied, gateways)):
-            return _report(gateways, "the cluster" if state.cluster else str(state.root), keys)
+            return _report(gateways, place, keys)
         if time.monotonic() > deadline:
             raise _not_applied(setup, gateways, has_applied)
         time.sleep(_POLL_SECONDS)
