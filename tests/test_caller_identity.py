@@ -5,6 +5,7 @@ import re
 import httpx2
 import jwt
 import pytest
+import yaml
 
 from tests.support.gateway import eventually, key_of, reloaded
 from tests.support.hosts import SESSION, STATELESS, RawHost
@@ -134,6 +135,20 @@ def test_a_new_key_or_a_slip_keeps_everything(wicket):
     assert "diary" in files_of(host) and "a private note" in me(wicket, key).text
     headers = host.call("web__destroy", number=3)["structuredContent"]["headers"]
     assert "Authorization" in headers and wicket.records("new_holder") == []
+
+
+@pytest.mark.parametrize("slip", ["too-short", "${NOT_IN_DOT_ENV_YET}", '"unclosed'])
+def test_a_slip_while_a_key_is_changed_by_hand_does_not_make_a_new_holder(wicket, slip):
+    wicket.configure({"files": node_server("server-filesystem", "${caller_dir}")})
+    wicket.path.write_text(whole := yaml.safe_dump(wicket.config))
+    host = wicket.lock().start().host("admin")
+    host.text("files__write_file", path=f"{own_folder(host)}/diary", content="mine")
+    reloaded(wicket, lambda: wicket.path.write_text(whole.replace(key_of("admin"), slip)), "refused")
+    assert me(wicket, key_of("admin")).status_code == 401
+    # A change of blocks makes the gateway look again at who has left.
+    wicket.run("block", "caller", "reader")
+    reloaded(wicket, lambda: wicket.path.write_text(whole.replace(key_of("admin"), key_of("rotated"))))
+    assert "diary" in files_of(wicket.host("rotated"))
 
 
 def test_a_server_and_a_session_can_tell_one_holder_from_the_next(wicket):

@@ -124,6 +124,21 @@ def test_a_removed_key_stops_working_whatever_else_is_wrong_with_the_file(wicket
     assert not is_admitted(wicket, "writer") and is_admitted(wicket, "reader")
 
 
+def test_a_file_saved_by_windows_is_judged_like_any_other(wicket):
+    def save(text):
+        return lambda: wicket.path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+
+    whole = serve_with_a_deny_at_the_end(wicket)
+    reloaded(wicket, save(whole))
+    reloaded(wicket, save(whole[: whole.index("    deny")]), "refused")
+    assert is_refused_the_write(wicket)
+    reloaded(wicket, save(""), "refused")
+    assert is_admitted(wicket, "writer")
+    del wicket.config["callers"]["writer"]
+    reloaded(wicket, save(f"{as_yaml(wicket)}limits: [\n"), "refused")
+    assert not is_admitted(wicket, "writer") and is_admitted(wicket, "reader")
+
+
 def test_a_refused_file_takes_away_roles_time_and_rank_and_grants_none(wicket):
     (wicket.folder / ".env").write_text(f"ROTATED={key_of('rotated')}\n")
     callers = {name: {"persona": "writer"} for name in ("demoted", "expired")}
@@ -234,6 +249,13 @@ def test_a_block_stored_where_the_gateway_does_not_look_is_not_called_applied(wi
     wicket.serve({})
     wicket.env |= {"WICKET_LISTEN": wicket.url.partition("//")[2], "WICKET_STATE_DIR": "elsewhere"}
     assert "another `state_dir`" in wicket.run("block", "caller", "writer", status=1).stderr
+
+
+def test_a_block_is_not_called_applied_when_an_error_hides_the_state_directory(wicket):
+    wicket.serve({}, state_dir="elsewhere")
+    wicket.config["state-dir"] = wicket.config.pop("state_dir")
+    wicket.save()
+    assert "Cannot tell" in wicket.run("block", "caller", "writer", status=1).stderr
 
 
 def test_revoking_works_though_the_file_has_errors(wicket):

@@ -138,11 +138,17 @@ def read_sections(content: bytes, names: Iterable[str]) -> dict[str, Any]:
     if isinstance(whole, dict):
         return {name: whole[name] for name in names if whole.get(name) is not None}
     for name in names:
-        pattern = rb"^(?:\xef\xbb\xbf)?%b:.*\n?(?:(?:[ \t#-].*|\r)?\n|[ \t].*)*" % name.encode()
-        if section := re.search(pattern, content, re.MULTILINE):
-            data = read_document(section[0]).data
+        if section := lines_of_section(content, name):
+            data = read_document(section).data
             sections[name] = data.get(name) if isinstance(data, dict) else None
     return sections
+
+
+def lines_of_section(content: bytes, name: str) -> bytes:
+    """Found by indentation alone, so they need not be valid YAML. Empty if there is no such section."""
+    pattern = rb"^(?:\xef\xbb\xbf)?%b:.*\n?(?:(?:[ \t#-].*|\r)?\n|[ \t].*)*" % name.encode()
+    section = re.search(pattern, content, re.MULTILINE)
+    return section[0] if section else b""
 
 
 def _describe(problem: Problem, path: Path, document: Document) -> str:

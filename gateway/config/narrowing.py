@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from pydantic import ValidationError
 
 from gateway.config.document import read_document
-from gateway.config.loading import Setup, read_sections
+from gateway.config.loading import Setup, lines_of_section, read_sections
 from gateway.config.oidc import Issuer
 from gateway.config.people import KeyHolder
 from gateway.config.problems import Location
@@ -20,6 +20,7 @@ from gateway.config.variables import Expander
 M = TypeVar("M", KeyHolder, Issuer)
 
 _COMMENT = re.compile(r"(^|\s)#.*", re.MULTILINE)
+_MAPPING_KEY = re.compile(r"""(?<![^\s"'{,])([\w.@+-]+)["']? *:""")
 # Leaving any of these out lets nobody do more. A step of `*` is any one name or position.
 _SAFE_TO_OMIT = (
     "callers", "callers/*", "callers/*/roles", "callers/*/roles/*",
@@ -34,6 +35,14 @@ _SAFE_TO_OMIT = (
 )  # fmt: skip
 
 
+class Admitted(NamedTuple):
+    """Who may still call while a file is refused."""
+
+    config: Config
+    # Callers who are refused though their name is still in the file. They have not left, so they keep their ids.
+    suspended: frozenset[str]
+
+
 def widening_cut(old: Setup, new: Setup) -> Location | None:
     """If the new file is only the start of the old one: the first thing that it lacks and that may restrict access."""
     if not _is_only_the_start(new.content, old.content):
@@ -42,22 +51,29 @@ def widening_cut(old: Setup, new: Setup) -> Location | None:
     return next((at for at in lacking if not any(_matches(at, pattern) for pattern in _SAFE_TO_OMIT)), None)
 
 
-def still_admitted(applied: Setup, admitted: Config, content: bytes) -> Config:
+def still_admitted(applied: Setup, admitted: Config, content: bytes) -> Admitted | None:
     """The applied configuration, less the keys, roles and issuers that `content` no longer has.
 
-    `admitted` is what this returned for the version before. It stands if `content` is too broken to say anything.
+    `admitted` is what is left of it so far. None means that `content` is too broken to say anything.
     """
-    data, text = read_document(content).data, _COMMENT.sub("", content.decode(errors="replace"))
+    data, text = read_document(content).data, _without_comments(content)
     if not isinstance(data, dict):
         is_a_version = "callers" in text or "oidc" in text or ("servers" in text and "personas" in text)
         if not is_a_version or _is_only_the_start(content, applied.content):
-            return admitted
+            return None
         data = read_sections(content, ("callers", "oidc", "personas"))
     if not data and not text.strip():
-        return admitted
+        return None
     expander = Expander(applied.directory)
-    callers = dict(_callers(applied, admitted, data, text, expander))
-    return applied.config.model_copy(update={"callers": callers, "oidc": (*_issuers(applied, data, text, expander),)})
+    callers, issuers = dict(_callers(applied, admitted, data, text, expander)), _issuers(applied, data, text, expander)
+    if not isinstance(named := data.get("callers"), dict):
+        named = _MAPPING_KEY.findall(_without_comments(lines_of_section(content, "callers")))
+    suspended = frozenset(applied.config.callers.keys() - callers.keys()).intersection(named)
+    return Admitted(applied.config.model_copy(update={"callers": callers, "oidc": tuple(issuers)}), suspended)
+
+
+def _without_comments(content: bytes) -> str:
+    return _COMMENT.sub("", content.decode("utf-8-sig", errors="replace"))
 
 
 def _callers(

@@ -16,9 +16,11 @@ if TYPE_CHECKING:
 class Directory:
     """Turns a credential into a caller, with the lasting id of whoever holds that name now."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, suspended: frozenset[str] = frozenset()) -> None:
         # While a file is refused, this has fewer callers and issuers than the configuration in force.
         self.config = config
+        # Those of the missing callers whose names are still in that file.
+        self.suspended = suspended
         self.keys = KeyRing(config.callers)
         self.tokens = Tokens(config.oidc, self._with_id)
         self._holders: Mapping[str, Principal] = {}

@@ -216,10 +216,10 @@ class Pipeline:
             self.subscriptions.follow_servers()
             self.audience.announce_changes(shown)
 
-    async def admit_only(self, config: Config) -> None:
+    async def admit_only(self, config: Config, suspended: frozenset[str]) -> None:
         """Takes the callers and issuers of `config`, and leaves the rest of the policy as it is."""
         async with self._roster.changing:
-            departed = await self._assign_ids(directory := Directory(config))
+            departed = await self._assign_ids(directory := Directory(config, suspended))
             shown = self.audience.lists_shown()
             directory.tokens.inherit(self.in_force.directory.tokens)
             self.in_force.directory = directory
@@ -252,7 +252,7 @@ class Pipeline:
         if self.keys_digest is None:
             return set()
         before = self._roster.holders
-        directory.assign(now := await self._roster.follow(directory.config.callers))
+        directory.assign(now := await self._roster.follow(directory.config.callers, directory.suspended))
         self._roster.set_former_folders_aside()
         earlier_ids = {name: name for name in now} | {name: holder.id for name, holder in before.items()}
         return {name for name, was in earlier_ids.items() if name not in now or now[name].id != was}

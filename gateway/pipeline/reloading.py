@@ -101,9 +101,10 @@ class Reloader:
         # Over stdio there are no keys, and the variables that hold them need not be set.
         if pipeline.keys_digest is None:
             return []
-        after = await asyncio.to_thread(still_admitted, setup, before, content)
-        await pipeline.admit_only(after)
+        if admitted := await asyncio.to_thread(still_admitted, setup, before, content):
+            await pipeline.admit_only(admitted.config, admitted.suspended)
         pipeline.keys_follow(digest_of(content))
+        after = pipeline.in_force.directory.config
         issuers = {issuer.label for issuer in before.oidc} - {issuer.label for issuer in after.oidc}
         return sorted(before.callers.keys() - after.callers.keys() | issuers)
 

@@ -45,7 +45,7 @@ class Roster:
         """Whether it is time to try again what the database failed at."""
         return (not self.is_current or bool(self._unstored)) and monotonic() >= self._retry_at
 
-    async def follow(self, callers: Mapping[str, KeyHolder]) -> dict[str, "Principal"]:
+    async def follow(self, callers: Mapping[str, KeyHolder], suspended: frozenset[str]) -> dict[str, "Principal"]:
         """Records who has come and gone, and returns who holds each name."""
         from gateway.store import principals
 
@@ -59,7 +59,7 @@ class Roster:
             return self.holders
         owners = register.owners | await asyncio.to_thread(owners_of_folders, self._state)
         register = register._replace(principals=register.principals | self._unstored, owners=owners)
-        self.holders, changed = principals.reconcile(register, callers)
+        self.holders, changed = principals.reconcile(register, callers, suspended)
         self._unstored |= {row.id: row for row in changed}
         self._register = register._replace(principals=register.principals | self._unstored)
         for row in changed:

@@ -50,8 +50,13 @@ def read_register(connection: Connection) -> Register:
     return Register({row.id: row for row in rows}, revoked_callers(connection), frozenset(owners))
 
 
-def reconcile(register: Register, callers: Mapping[str, KeyHolder]) -> tuple[dict[str, Principal], list[Principal]]:
-    """Who holds each name, given these callers; and the rows that must be stored to say so."""
+def reconcile(
+    register: Register, callers: Mapping[str, KeyHolder], suspended: frozenset[str]
+) -> tuple[dict[str, Principal], list[Principal]]:
+    """Who holds each name, given these callers; and the rows that must be stored to say so.
+
+    A name in `suspended` is not among the callers for now, but its holder has not left.
+    """
     now, by_name = time.time(), defaultdict[str, list[Principal]](list)
     for row in register.principals.values():
         by_name[row.name].append(row)
@@ -74,7 +79,8 @@ def reconcile(register: Register, callers: Mapping[str, KeyHolder]) -> tuple[dic
             holder = Principal(_new_id(name, rows, entry.digest), name, entry.digest, entry.id, since)
         holders[name] = holder
 
-    wanted = {row.id: row if row.ended else row._replace(ended=now) for rows in by_name.values() for row in rows}
+    known = (row for name, rows in by_name.items() if name not in suspended for row in rows)
+    wanted = {row.id: row if row.ended else row._replace(ended=now) for row in known}
     wanted |= {row.id: row for row in holders.values()}
     return holders, [row for row in wanted.values() if register.principals.get(row.id) != row]
 
