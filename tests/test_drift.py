@@ -45,6 +45,18 @@ def test_drift_is_judged_tool_by_tool(wicket, dialect, when):
     assert len(wicket.records("drift")[0]["changes"]) == wicket.metric("wicket_upstream_drift", server="p") == 4
 
 
+def test_a_change_that_nests_too_deeply_to_compare_is_drift(wicket):
+    puppet, nested = wicket.puppet(), json.loads("[" * 600 + "]" * 600)
+    host = wicket.serve({"p": puppet}).host()
+    host.text("p__echo")
+    puppet.change_tool("recall", inputSchema={"type": "object", "allOf": nested})
+    host.text("p__announce", method=CHANGED)
+    assert "awaits review" in host.refusal("p__recall") and not puppet.calls("recall")
+    assert "awaits review" in wicket.restart().host().refusal("p__recall")
+    assert wicket.status_of("p")["drift"] == ["tool recall changed its schema or annotations"]
+    assert wicket.get("/api/servers/p").status_code == 200
+
+
 def test_a_new_version_withholds_a_local_server_and_a_remote_one_only_outside_its_range(wicket):
     local, remote = wicket.puppet("local"), wicket.puppet("remote", "stateless", "json")
     wicket.configure({"local": local, "loose": remote, "held": {**remote.entry, "version": ">=1,<2"}}).lock()
@@ -166,6 +178,19 @@ def test_drift_stands_until_it_is_locked_or_the_server_is_seen_to_match(wicket):
     eventually(lambda: not wicket.status_of("p")["drift"])
     assert drift_shown(wicket.restart()) == []
     assert len(wicket.records("drift")) == 1
+
+
+def test_drift_is_kept_when_another_configuration_shares_the_state_directory(wicket):
+    first, second = wicket.puppet("p"), wicket.puppet("q")
+    other = ("--config", "other/wicket.yaml")
+    (wicket.folder / "other").mkdir()
+    wicket.configure({"q": second}, state_dir=str(wicket.state)).path.rename(wicket.folder / other[1])
+    wicket.configure({"p": first}).lock().lock(*other)
+    for puppet in (first, second):
+        change_everything(puppet)
+    wicket.run("call", "--persona", "admin", "p__echo")
+    wicket.run("call", "--persona", "admin", "q__echo", *other)
+    assert len(wicket.start().status_of("p")["drift"]) == 4
 
 
 def test_in_a_cluster_drift_outlasts_the_replica_that_saw_it_and_any_replica_can_end_it(tmp_path, postgres):

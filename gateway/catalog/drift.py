@@ -55,8 +55,7 @@ def compare(locked: Offer, live: Offer) -> Iterator[Change]:
             elif name not in before:
                 yield Change("added", kind, name)
             elif encode_canonically(before[name]) != encode_canonically(after[name]):
-                same_contract = _contract(before[name]) == _contract(after[name])
-                yield Change("prose" if same_contract else "contract", kind, name)
+                yield Change("prose" if _is_same_contract(before[name], after[name]) else "contract", kind, name)
 
 
 def version_objection(settings: Server, locked: str | None, live: str) -> str | None:
@@ -75,6 +74,13 @@ def _is_within(version: str, allowed: str) -> bool:
     try:
         return SpecifierSet(allowed).contains(Version(version), prereleases=True)
     except InvalidVersion:
+        return False
+
+
+def _is_same_contract(before: Definition, after: Definition) -> bool:
+    try:
+        return _contract(before) == _contract(after)
+    except RecursionError:
         return False
 
 

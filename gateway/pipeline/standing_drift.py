@@ -1,6 +1,7 @@
 """The drift that stands: it outlasts connections, reloads and restarts, until it is locked or seen to be gone."""
 
 import hashlib
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,6 +15,8 @@ from gateway.store.drift import Difference, DriftFile, Sighting
 
 # For each server.
 MAX_DIFFERENCES = 100
+# A server that is not configured here may be in another configuration with the same state directory.
+_KEEP_OTHERS_SECONDS = 30 * 86400
 
 
 class StandingDrift:
@@ -48,7 +51,8 @@ class StandingDrift:
             server: seen for server, seen in self.sightings.items() if server in self._in_force.setup.config.servers
         }
         if any(seen.differences != stored.get(name, Sighting()).differences for name, seen in self.sightings.items()):
-            self._file.write(self.sightings)
+            recent = {name: seen for name, seen in stored.items() if seen.at > time.time() - _KEEP_OTHERS_SECONDS}
+            self._file.write(recent | self.sightings)
 
     def _take_from_file(self) -> dict[str, Sighting]:
         stored = self._file.read()
