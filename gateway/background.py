@@ -14,7 +14,7 @@ T = TypeVar("T")
 # A loop that has run this long since it was restarted is working again.
 _STEADY_SECONDS = 5
 # No periodic step should take anywhere near this long.
-_STUCK_SECONDS = 60
+STUCK_SECONDS = 60
 
 
 async def wait_for(work: Awaitable[T], seconds: float) -> T:
@@ -24,8 +24,10 @@ async def wait_for(work: Awaitable[T], seconds: float) -> T:
 
 
 class Background:
-    def __init__(self) -> None:
+    def __init__(self, on_failure: Callable[[], None] = lambda: None) -> None:
+        """`on_failure` is for an owner that cannot work without its tasks. It is called when one of them raises."""
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._on_failure = on_failure
 
     def __len__(self) -> int:
         return len(self._tasks)
@@ -53,6 +55,7 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("A background task failed", exc_info=error)
+            self._on_failure()
 
 
 class Supervisor:
@@ -72,8 +75,8 @@ class Supervisor:
             if name in self._endless:
                 if now - began > _STEADY_SECONDS:
                     failures.pop(name, None)
-            elif now - began > _STUCK_SECONDS:
-                failures[name] = f"it has been stuck for over {_STUCK_SECONDS} s"
+            elif now - began > STUCK_SECONDS:
+                failures[name] = f"it has been stuck for over {STUCK_SECONDS} s"
         return failures
 
     async def repeat(self, name: str, seconds: float, step: Callable[[], object]) -> None:

@@ -19,7 +19,7 @@ async def test_a_host_that_leaves_just_as_its_subscription_is_acknowledged_is_le
         await listening.listen_for({"toolsListChanged": True})
         await asyncio.Future()
 
-    listening = Listening(request, lambda: None)
+    listening = Listening(request, lambda: None, lambda: None)
     host = asyncio.create_task(listen())
     await asked.wait()
     listening.acknowledged()

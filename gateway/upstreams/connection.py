@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 from gateway.background import Background
@@ -20,6 +21,7 @@ from gateway.upstreams.failures import Rejected, UpstreamFailure
 from gateway.upstreams.link import Link
 from gateway.upstreams.listening import Listening
 from gateway.upstreams.listing import with_lists
+from gateway.upstreams.transport import OWN_FAULT
 
 log = logging.getLogger(__name__)
 
@@ -52,14 +54,15 @@ class Connection:
         self.refreshed: asyncio.Future[None] | None = None
         self.refreshed_at = 0.0
         self.in_flight = 0
-        self.listening = Listening(self.ask, missed)
+        failed = partial(link.lost, OWN_FAULT)
+        self.listening = Listening(self.ask, missed, failed)
         self._reply_limit = reply_limit
         self._judge = judge
         self._log_level: int | None = None
         self._subscribed: set[str] = set()
         self._refreshing: asyncio.Task[None] | None = None
         self._is_stale = False
-        self._tasks = Background()
+        self._tasks = Background(failed)
 
     async def start(self) -> None:
         """Listens first and lists second, so that no change falls between the two."""

@@ -9,13 +9,13 @@ from gateway.protocol.framing import Event, EventParser
 from gateway.upstreams.failures import Interrupted, NotDelivered, Rejected, Unavailable
 from gateway.upstreams.http_client import HttpClient, all_events, is_event_stream
 from gateway.upstreams.http_wire import Response
-from gateway.upstreams.transport import Exchange, Receiver, Transport
+from gateway.upstreams.transport import OWN_FAULT, Exchange, Receiver, Transport
 
 
 class SseTransport(Transport):
     def __init__(self, client: HttpClient) -> None:
         self._client = client
-        self._tasks = Background()
+        self._tasks = Background(lambda: self._receiver.lost(OWN_FAULT))
         self._stream: Response | None = None
         self._endpoint: URL | None = None
         self._receiver: Receiver

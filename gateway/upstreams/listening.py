@@ -15,10 +15,12 @@ _MAX_RETRY_SECONDS = 30
 
 
 class Listening:
-    def __init__(self, request: Callable[[str, Object], Awaitable[Any]], missed: Callable[[], None]) -> None:
+    def __init__(
+        self, request: Callable[[str, Object], Awaitable[Any]], missed: Callable[[], None], failed: Callable[[], None]
+    ) -> None:
         self._request = request
         self._missed = missed
-        self._tasks = Background()
+        self._tasks = Background(failed)
         self._current: asyncio.Task[None] | None = None
         self._wanted: Object = {}
         self._acknowledged = asyncio.Event()

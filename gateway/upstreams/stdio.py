@@ -14,7 +14,7 @@ from gateway.protocol.framing import LineSplitter, Oversized, as_line
 from gateway.sanitising.masking import LineMasker
 from gateway.upstreams.failures import Unavailable
 from gateway.upstreams.processes import Launch, end_process_tree, start_process
-from gateway.upstreams.transport import Exchange, Receiver, Transport
+from gateway.upstreams.transport import OWN_FAULT, Exchange, Receiver, Transport
 from gateway.upstreams.usage import until_over_limit
 
 log = logging.getLogger(__name__)
@@ -35,17 +35,19 @@ class StdioTransport(Transport):
         self._reply_limit = reply_limit
         self._stderr = stderr
         self._process: Process | None = None
-        self._tasks = Background()
+        self._tasks = Background(lambda: self._receiver.lost(OWN_FAULT))
         self._queue: list[tuple[bytes, Exchange | None]] = []
         self._queued = 0
         self._limiting: asyncio.Task[None] | None = None
         self._broken_limit: str | None = None
         self._wake = asyncio.Event()
+        self._receiver: Receiver
 
     async def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
         self._process = process = await start_process(self._launch)
         self._tasks.start(self._write(process))
-        self._tasks.start(self._supervise(process, receiver))
+        self._tasks.start(self._supervise(process))
         if (sandbox := self._launch.sandbox) and (sandbox.memory or sandbox.processes):
             self._limiting = self._tasks.start(self._hold_to_limits(process, sandbox))
 
@@ -79,8 +81,8 @@ class StdioTransport(Transport):
                     lines.append(line)
                 await process.stdin.send(b"".join(lines))
 
-    async def _supervise(self, process: Process, receiver: Receiver) -> None:
-        reading = self._tasks.start(self._read(process, receiver))
+    async def _supervise(self, process: Process) -> None:
+        reading = self._tasks.start(self._read(process))
         logging_stderr = self._tasks.start(self._read_stderr(process))
         exiting = self._tasks.start(process.wait())
         await asyncio.wait((reading, exiting), return_when=asyncio.FIRST_COMPLETED)
@@ -88,7 +90,7 @@ class StdioTransport(Transport):
         await asyncio.wait((reading, logging_stderr, exiting), timeout=0.25)
         if self._limiting and process.returncode is not None:
             self._limiting.cancel()
-        receiver.lost(self._why_it_ended(process.returncode))
+        self._receiver.lost(self._why_it_ended(process.returncode))
 
     def _why_it_ended(self, status: int | None) -> str:
         if self._broken_limit:
@@ -104,14 +106,14 @@ class StdioTransport(Transport):
             # Everything inside dies with bubblewrap.
             process.kill()
 
-    async def _read(self, process: Process, receiver: Receiver) -> None:
+    async def _read(self, process: Process) -> None:
         assert process.stdout
         lines = LineSplitter(self._reply_limit)
         with suppress(*_CLOSED):
             while True:
                 for line in lines.feed(await process.stdout.receive(_READ_SIZE)):
-                    receiver.received(line, None)
-        receiver.received(lines.finish(), None)
+                    self._receiver.received(line, None)
+        self._receiver.received(lines.finish(), None)
 
     async def _read_stderr(self, process: Process) -> None:
         assert process.stderr

@@ -10,7 +10,7 @@ from gateway.protocol.framing import EventParser
 from gateway.upstreams.failures import Interrupted, NotDelivered, Rejected, UpstreamFailure
 from gateway.upstreams.http_client import HttpClient, all_events, is_event_stream, next_events
 from gateway.upstreams.http_wire import BROKEN, Response
-from gateway.upstreams.transport import Exchange, Receiver, Transport
+from gateway.upstreams.transport import OWN_FAULT, Exchange, Receiver, Transport
 
 POST_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 _RESUME_ATTEMPTS = 3
@@ -24,7 +24,7 @@ class StreamableTransport(Transport):
     def __init__(self, client: HttpClient) -> None:
         self._client = client
         self._session: dict[str, str] = {}
-        self._tasks = Background()
+        self._tasks = Background(lambda: self._receiver.lost(OWN_FAULT))
         self._receiver: Receiver
 
     @property

@@ -2,13 +2,16 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from typing import Protocol
+from typing import Final, Protocol
 
 import msgspec
 
 from gateway.ports import Call
 from gateway.protocol.framing import Oversized
 from gateway.protocol.rawjson import Object
+
+# Why a connection ends when one of the tasks that serve it dies. The next call opens another.
+OWN_FAULT: Final = "the gateway failed while serving it, as its log shows"
 
 
 class Exchange(msgspec.Struct, eq=False):
