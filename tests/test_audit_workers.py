@@ -1,6 +1,7 @@
 """The threads that index, age, ship and forward the journal survive any failure, and show it while it lasts."""
 
 import shutil
+import threading
 from contextlib import closing
 
 import pytest
@@ -72,3 +73,17 @@ def test_a_turn_whose_file_was_deleted_is_not_held_twice(tmp_path):
     shutil.rmtree(state.root)
     assert (second.take(), first.take()) == (True, False)
     second.release()
+
+
+def test_a_receiver_that_stops_reading_shows_until_it_reads_again(tmp_path, monkeypatch):
+    is_reading, received, state = threading.Event(), [], StateDirectory(tmp_path)
+    monkeypatch.setattr("gateway.audit.worker.STUCK_SECONDS", 0.05)
+    monkeypatch.setattr(forwarding, "_to_stdout", lambda lines: is_reading.wait(60) and received.append(lines))
+    with (
+        closing(forwarding.Forwarder(state, "stdout")) as forwarder,
+        closing(Journal(state, AuditKey(b"key"), 1 << 20)),
+    ):
+        eventually(lambda: "cannot forward audit records to stdout: it has been stuck" in (forwarder.failure or ""))
+        assert not forwarder.is_working
+        is_reading.set()
+        eventually(lambda: received and forwarder.is_working)

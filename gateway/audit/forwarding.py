@@ -60,6 +60,7 @@ class Forwarder(Worker):
             if size > sent.setdefault(name, 0):
                 for lines in self._unsent(name, sent[name]):
                     self._send(lines)
+                    self._progressed()
                     sent[name] += len(lines)
                     self._store(sent)
                     if sent[name] >= size:

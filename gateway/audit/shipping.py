@@ -99,6 +99,7 @@ class Shipper(Worker):
                     position = end
                 else:
                     position = self._shared.received([name]).get(name, 0)
+                self._progressed()
                 if position >= size:
                     return
 

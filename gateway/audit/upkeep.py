@@ -69,7 +69,7 @@ class Upkeep(Worker):
     def _follow(self) -> None:
         for file in self._indexer.pending():
             while not self._stopping.is_set() and self._indexer.advance(*file):
-                pass
+                self._progressed()
 
     def _compress(self) -> None:
         """A little at a time. After a failure it waits the whole interval, as its copy may be what fills the disk."""
@@ -85,6 +85,7 @@ class Upkeep(Worker):
         if retention := self._settings.retention:
             for event, name in expire_old(self._index, self._state, self._journal.key, retention):
                 self._loop.call_soon_threadsafe(self._record_expiry, event, name)
+                self._progressed()
                 if self._stopping.is_set():
                     break
         self._next_expiry = time.monotonic() + _AGEING_EVERY_SECONDS

@@ -3,12 +3,14 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from gateway.background import STUCK_SECONDS
 from gateway.config.problems import SetupError
 
 log = logging.getLogger(__name__)
@@ -19,27 +21,40 @@ class Worker:
 
     def __init__(self, name: str, run: Callable[[], None]) -> None:
         self._failures: dict[str, str] = {}
+        # The job that is under way, and when it last got anywhere.
+        self._job: str | None = None
+        self._progressed_at = 0.0
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=run, name=name, daemon=True)
 
     @property
     def failure(self) -> str | None:
         """What it cannot do now, and why."""
-        failures = self._failures.copy()
+        failures, job = self._failures.copy(), self._job
+        if job and time.monotonic() - self._progressed_at > STUCK_SECONDS:
+            failures[job] = f"it has been stuck for over {STUCK_SECONDS} s"
         return "; ".join(f"cannot {job}: {cause}" for job, cause in failures.items()) or None
 
     @property
     def is_working(self) -> bool:
-        return not self._failures
+        return self.failure is None
 
     @contextmanager
     def _attempting(self, job: str) -> Iterator[None]:
+        self._progressed()
+        outer, self._job = self._job, job
         try:
             yield
         except Exception as error:
             self._failed(job, error)
         else:
             self._failures.pop(job, None)
+        finally:
+            self._job = outer
+
+    def _progressed(self) -> None:
+        """A long job calls this at each step, so that it is not taken to be stuck."""
+        self._progressed_at = time.monotonic()
 
     def _failed(self, job: str, error: Exception) -> None:
         if job not in self._failures:
