@@ -140,6 +140,17 @@ def test_a_killed_replicas_journal_is_not_called_intact_until_all_of_it_is_shipp
     assert wicket.json("audit", "list", "--tool", "p__echo_write")
 
 
+def test_a_chain_of_a_version_that_left_no_receipts_is_not_in_doubt_for_ever(wicket, postgres):
+    database = postgres.new_database()
+    wicket.serve({}, cluster={"database": database}).process.kill()
+    wicket.process.wait()
+    wicket.run("migrate")
+    for path in wicket.journal_files():
+        path.unlink()
+    assert postgres.query(database, "DELETE FROM journal_heads WHERE name LIKE '%.shipped' RETURNING name")
+    assert "not closed" in wicket.run("audit", "verify").stdout
+
+
 def test_shipped_files_leave_the_replica_and_expire_in_the_database(wicket, postgres):
     database = postgres.new_database()
     wicket.serve(

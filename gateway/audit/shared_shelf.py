@@ -83,12 +83,11 @@ class SharedShelf:
         return []
 
     def unconfirmed(self) -> set[str]:
+        """A chain with no receipt was written by a version that left none, so nothing could ever confirm it."""
         began, chains = self.now(), set(self.heads())
         while True:
             receipts = self._receipts()
-            behind = {
-                chain: until for chain in chains if (until := receipts.get(chain, 0)) is not None and until < began
-            }
+            behind = {chain: until for chain in chains if (until := receipts.get(chain)) is not None and until < began}
             if not behind or max(behind.values()) < self.now() - _SHIPPING_SECONDS:
                 return set(behind)
             time.sleep(_POLL_SECONDS)
