@@ -24,6 +24,7 @@ def told_once(host, cause):
     first, second = (host.call("p__recall")["content"] for _ in range(2))
     assert second == first[:1] and first[0]["text"] == "null"
     assert f"p {NOTE} before this call, because {cause}." in first[1]["text"]
+    assert "does not undo anything else" in first[1]["text"]
 
 
 def kill_process_of(wicket, host):

@@ -24,7 +24,8 @@ from gateway.upstreams.pool import Pool, key_for
 _MAX_TASK_HOLD_MS = 3_600_000
 _STATE_LOST = (
     "\n[Note from the gateway: {server} was started afresh before this call, because {cause}. Whatever earlier calls "
-    "left in its memory is gone, and none of them was repeated.]"
+    "left only in its memory is gone. That does not undo anything else they did, such as saving a file, and none of "
+    "them was repeated.]"
 )
 
 
