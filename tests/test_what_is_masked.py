@@ -53,6 +53,12 @@ ORDINARY = {
     "PARENT": "0a1b2c3d-7b1d-4c2a-9e8f-1a2b3c4d5e6f",
     "GOOGLE_SHEET_ID": noise(44),
     "LANGFUSE_PUBLIC_KEY": f"pk-lf-{noise(30, HEX)}",
+    "GOOGLE_APPLICATION_CREDENTIALS": "credentials.json",
+    "SIGNING_KEY": "keys/server-2.pem",
+    "SSH_KEY": "id_ed25519",
+    "NEO4J_AUTH": "neo4j/password",
+    "AUTHENTICATION": "service-account",
+    "TWILIO_ACCOUNT_SID": f"AC{noise(32, HEX[3:])}",
     "LLM": "Qwen/Qwen2.5-Coder-32B-Instruct",
 }
 COMPOSE = """services:
@@ -89,6 +95,15 @@ def test_ordinary_values_are_left_alone_wherever_they_are_configured(tmp_path):
         ("PGPASSWORD", "{}", "hunter22"),
         ("MYSQL_PASS", "{}", "correct-horse-battery"),
         ("SMTP_PASSWORD_PROD", "{}", "wqzkfmbtrlxcvnhp"),
+        ("DB_PASSWORD", "{}", "CorrectHorseBatteryStaple"),
+        ("DB_PASSWORD", "{}", "HGKQZMXUNAVI"),
+        ("DB_PASSWORD", "{}", "837462918374651"),
+        ("DB_PASS_PROD", "{}", "Summer2024"),
+        ("DB_PASSWORD_USER", "{}", "Summer2024!"),
+        ("PASS_PHRASE", "{}", "blue-horse-river"),
+        ("CLIENTSECRETVALUE", "{}", UUID),
+        ("CONNECT_SID", "{}", noise(32)),
+        ("OPENAI_KEY_PROJECT", "{}", noise(40)),
         ("DD_APP_KEY", "{}", noise(40, HEX)),
         ("HEROKU_API_KEY", "{}", UUID),
         ("VAULT_SECRET_ID", "{}", UUID),
@@ -104,6 +119,11 @@ def test_ordinary_values_are_left_alone_wherever_they_are_configured(tmp_path):
 )
 def test_a_real_secret_is_masked_wherever_it_appears(name, value, secret, tmp_path):
     assert cleaned(f"a{secret}b", sanitiser_for(tmp_path, env={name: value.format(secret)})) == f"a{MASK}b"
+
+
+@pytest.mark.parametrize("secret", [UUID, noise(32)])
+def test_a_random_value_in_the_query_of_an_endpoint_is_masked(secret, tmp_path):
+    assert cleaned(secret, sanitiser_for(tmp_path, args=[f"https://a.example/mcp?id={secret}"])) == MASK
 
 
 def test_a_weak_password_is_masked_after_its_own_name(tmp_path):

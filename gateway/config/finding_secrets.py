@@ -14,13 +14,14 @@ from gateway.config.variables import FROM_A_FILE
 
 # Of values inside values, as a password in a URL in a query.
 _MAX_DEPTH = 16
-# In place of a name, for a URL that is connected to. A random step of its path may be all that lets the gateway in.
+# In place of a name, for a URL that is connected to. A random part of it may be all that lets the gateway in.
 _ENDPOINT = "endpoint"
 _LINK_TO_A_DOCUMENT = re.compile(
     r"notion\.(?:so|site)/|(?:docs|drive)\.google\.com/|figma\.com/|login\.microsoftonline\.com/"
     r"|/(?:commits?|blob|tree|archive|pages|databases|projects|accounts|tenants|workspaces)/"
 )
 _PATH = re.compile(r"(/|\./|~/|[A-Za-z]:[\\/]|\$\{)[\w ./\\${}~-]*")
+_FILE_NAME = re.compile(r"[\w./\\-]+\.(?:json|ya?ml|toml|txt|pem|key|p8|p12|pfx)|id_(?:rsa|ecdsa|ed25519)")
 _URL = re.compile(r"[a-z][a-z0-9+.:-]*://(?:([^/\s]*)@)?[^/?\s]*([^?\s]*)\??(\S*)", re.IGNORECASE)
 _PAIR = re.compile(r"""([A-Za-z_]+)=('[^']*'|"[^"]*"|[^;&\s]+)""")
 _HEADER = re.compile(r"([A-Za-z][A-Za-z0-9-]+): ?(?!//)(.+)")
@@ -126,8 +127,10 @@ def _secret_parts(name: str, value: str, within: str = "", depth: int = 0) -> It
             login = value[url.start(1) : url.end(2)]
             yield from (_Found(spelling, within=login) for spelling in (password, unquote(password)))
         steps = [] if name != _ENDPOINT and _LINK_TO_A_DOCUMENT.search(value) else url[2].split("/")
+        query = parse_qsl(url[3])
+        steps += [part for _, part in query if name == _ENDPOINT]
         yield from (_Found(step, is_a_guess=True) for step in (user, *steps) if looks_random(step))
-        inner = [*_pairs(value), *parse_qsl(url[3])]
+        inner = [*_pairs(value), *query]
     elif re.match(r'{\s*"', value):
         inner = re.findall(r'"([^"]+)"\s*:\s*"([^"]+)"', value)
     else:
@@ -159,6 +162,8 @@ def _pairs(value: str) -> list[tuple[str, str]]:
 
 def _is_a_path(value: str) -> bool:
     """One base64 token in 64 starts with a slash."""
+    if _FILE_NAME.fullmatch(value):
+        return True
     return bool(_PATH.fullmatch(value)) and (
         "." in value or value.islower() or os.path.exists(os.path.dirname(value).rstrip("/"))
     )

@@ -27,6 +27,10 @@ _CREDENTIAL = _any_of(
     r"(?:api|app|access|secret|private|auth|license|master)key"
 )
 _KEY_OR_AUTH = _any_of(r"(?!hotkey|monkey).*key o?auth authentication")
+# Words written as one, as in CLIENTSECRETVALUE.
+_RUN_TOGETHER = _any_of(r".*(?:secret(?!ar)|passw|token(?!i[sz])|apikey|authcode).+")
+# At the end of a name, these only tell one secret from another, as in DB_PASS_PROD.
+_VARIANT = _any_of("prod production live staging stage dev test qa uat ro rw old new backup value phrase")
 # Kinds of key that open nothing.
 _OF_DATA = _any_of(
     "sort partition primary foreign cache project space issue routing hash range row group object idempotency index "
@@ -34,6 +38,8 @@ _OF_DATA = _any_of(
 )
 _PUBLISHED = _any_of("public publishable pub")
 _ID = _any_of("id uuid guid sid arn")
+# OPENAI_KEY_PROJECT may be the key for a project.
+_HOLDER = _any_of("user account org organization workspace team project")
 # As the last word of a name, these say that the value is about something, and is not the thing itself.
 _ABOUT = _any_of(
     "name user username login email account tenant org organization workspace team project "
@@ -44,28 +50,33 @@ _ABOUT = _any_of(
     "field param file path dir directory limit length size count ttl timeout expiry lifetime enabled disabled required"
 )
 # Whoever has one of these ids is let in.
-_SECRET_ID = re.compile(r"(?:secret|session|sess) s?id$")
+_SECRET_ID = re.compile(r"(?:secret|session|sess) id$|(?<!account )(?<!service )\bsid$")
 _SETTING = _any_of("max min use enable disable no skip allow require")
 
 _RANDOM = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])[A-Za-z0-9+/=_.~-]{20,}")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _SEPARATORS = re.compile(r"[-_./:, ]+")
+# Signs such as ! and # are common in passwords, and rare in identifiers.
+_BETWEEN_PARTS = re.compile(r"(?:[^\w!#%&?^]|_)+")
 _LETTERS = r"(?:[a-z]{1,15}|[A-Z]{1,15}|[a-z]{0,12}(?:[A-Z][a-z]{2,14}){1,6})"
 # Such as cl100k, Qwen2, 70B and 20241022.
 _PART = re.compile(rf"{_LETTERS}?(?:[0-9]{{1,8}}[A-Za-z]{{0,2}})?|[0-9]{{1,15}}|[0-9]x[0-9]{{1,2}}[bB]")
-_PLAIN_PART = re.compile(rf"(?!.*[b-df-hj-np-tv-xz]{{6}}){_LETTERS}|[0-9]{{1,15}}")
+# A longer word or number, or one that cannot be said aloud, is unlikely to be in a text by chance.
+_PLAIN_PART = re.compile(rf"(?!.{{14}}|.*(?i:[b-df-hj-np-tv-xz]{{6}})){_LETTERS}|[0-9]{{1,10}}")
 # Examples and default settings are made of these.
 _STOCK_PART = _any_of(
     r"(?:my|your|super|top)?(?:password|passwd|pass|secret|token|key|api|apikey)\d* my your here change changeme me "
     r"(?:admin|root|user|test|testing|demo|dev|local|example|sample|dummy|fake|default|placeholder|guest)\d* "
     r"(?:postgres|mysql|redis|mongo|minio|oracle|qwerty|abc|python|oauth|base|sha|utf)\d+ not no none needed required "
     r"replace insert enter todo goes in production for only a the this "
-    r"app db server client bearer access auth lm studio hello world x+ sk \d"
+    r"app db server client bearer access auth lm studio hello world x+ sk \d neo4j\d* service account azure cli"
 )
 
 
 def naming_of(name: str) -> Naming:
     words = [word.lower() for word in _WORD.findall(name)]
+    while len(words) > 1 and _VARIANT.fullmatch(words[-1]):
+        words.pop()
     if not words:
         return Naming.SILENT
 
@@ -80,15 +91,15 @@ def naming_of(name: str) -> Naming:
         return Naming.PUBLIC
     if has(_ABOUT, last):
         # GITHUB_TOKEN_ORG may be the token for an organisation.
-        return Naming.DOUBTFUL if is_strong else Naming.PUBLIC
+        return Naming.DOUBTFUL if is_strong or ("key" in words and has(_HOLDER, last)) else Naming.PUBLIC
     if has(_PASSWORD) or has(_CREDENTIAL, last) or (has(_KEY_OR_AUTH, last) and not has(_OF_DATA, words[-2:-1])):
         return Naming.SECRET
-    return Naming.DOUBTFUL if is_hinted else Naming.SILENT
+    return Naming.DOUBTFUL if is_hinted or has(_RUN_TOGETHER) else Naming.SILENT
 
 
 def is_an_identifier(value: str) -> bool:
     """Made of words and numbers, as the name of a model or a bucket is."""
-    return all(map(_PART.fullmatch, re.split(r"[\W_]+", value)))
+    return all(map(_PART.fullmatch, _BETWEEN_PARTS.split(value)))
 
 
 def looks_random(value: str) -> bool:
