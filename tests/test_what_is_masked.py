@@ -18,6 +18,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from gateway.config.loading import parse
 from gateway.config.sanitise import Sanitise
 from gateway.config.secrets import Secrets
+from gateway.sanitising.formats import CREDENTIALS
+from gateway.sanitising.prefilter import compile_prefilter
 from gateway.sanitising.sanitiser import Sanitiser
 from tests.support.gateway import reloaded
 from tests.support.hosts import SESSION
@@ -221,6 +223,11 @@ def test_part_of_a_private_key_is_masked(keys, kind, form):
             shown = cleaned(f"{'ordinary text, ' * 30}\n{text}\nthe end", FORMATS)
             assert "[REDACTED:private-key]" in shown and shown.endswith("\nthe end"), text
             assert not [line for line in part if len(line) >= 60 and line[20:40] in shown.replace("\\/", "/")], text
+
+
+def test_digests_in_hex_do_not_make_a_result_be_decoded():
+    digests = json.dumps([f"sha256:{noise(64, HEX)}", f"a\n{noise(128, HEX)}"])
+    assert not compile_prefilter(known.clue for known in CREDENTIALS).search(digests.encode())
 
 
 def test_certificates_and_other_base64_are_left_alone(keys):

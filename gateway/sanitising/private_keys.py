@@ -15,8 +15,9 @@ LABELLED_KEY = (
     rf"(?:{_GAP})?{_BASE64}{{60,}}(?:{_GAP}{_BASE64}{{20,}})*"
     rf"(?:(?:{_GAP}{_BASE64}+){{0,2}}[\s!-@|]*-----END {_LABEL})?"
 )
-# The slash is outside the class, as the prefilter looks for it escaped too.
-KEY_CLUE = "(?:[A-Za-z0-9+]|/){60}|KEY-----|BLOCK-----"
+# The slash is outside the class, as the prefilter looks for it escaped too. Results are full of digests in hex, so the
+# run must go on to a letter that hex lacks. It comes last, as RE2 would track each such letter separately if it led.
+KEY_CLUE = "(?:[A-Za-z0-9+]|/){52}[A-Zg-z]|KEY-----|BLOCK-----"
 
 # What is secret in text that is known to be a key: a line, or the short last one. JSON may escape its slashes.
 KEY_MATERIAL = re.compile(rf"(?:{_BASE64}|\\{{1,7}}/){{16,}}={{0,2}}|{_BASE64}{{1,15}}={{1,2}}(?!{_BASE64})")
