@@ -136,6 +136,14 @@ def test_drift_is_masked_in_records_webhooks_status_and_the_lock_review(shared):
         assert_masked(text)
 
 
+def test_replay_does_not_guess_at_a_masked_name(wicket):
+    wicket.serve({"p": wicket.puppet()}, sanitise={"patterns": {"project": "destroy"}})
+    wicket.host().text("p__destroy")
+    replayed = wicket.json("audit", "replay")
+    assert replayed["different"] == []
+    assert [row["why"] for row in replayed["unknown"]] == ["the tool's name is masked"]
+
+
 def test_a_servers_last_words_are_kept_without_a_newline_and_masked(wicket):
     lines = [BEGIN, noise(64), noise(64)[::-1], END]
     script = f"import sys\nfor line in {lines}: print(line, file=sys.stderr, flush=True)\n"

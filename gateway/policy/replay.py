@@ -13,6 +13,7 @@ from gateway.protocol.rawjson import encode
 Record = dict[str, Any]
 
 _ARGUMENTS = re.compile(r"\bargs\b(?:\.(\w+)\b(?!\())?")
+_MASKED = "[REDACTED:"
 _NO_KEY = Decision("deny", ("no_such_caller",))
 
 
@@ -37,6 +38,8 @@ def replayed(policy: Policy, record: Record) -> Decision | str:
         return _NO_KEY
     caller = caller_named(config, name) if name in config.callers else Caller(name, record["persona"])
     server, own_name = record.get("server"), record.get("upstream_name")
+    if _MASKED in (own_name or record["name"]):
+        return "the tool's name is masked"
     tool = (
         policy.tool_of(server, own_name)
         if server and own_name
@@ -64,7 +67,7 @@ def _as_one_persona(policy: Policy, caller: Caller, tool: Entry, record: Record)
     values = {
         name: value
         for name, value in record.get("args", {}).items()
-        if not re.search(r'…"$|\[REDACTED:', encode(value).decode())
+        if not re.search(rf'…"$|{re.escape(_MASKED)}', encode(value).decode())
     }
     for name in sorted((tool.fixed.keys() & names) - {*record.get("fixed_args", ())}):
         if name not in values:
@@ -72,9 +75,9 @@ def _as_one_persona(policy: Policy, caller: Caller, tool: Entry, record: Record)
         if values[name] != tool.fixed[name]:
             return Decision("deny", ("schema",))
     values |= tool.fixed
-    unknown = {name for name in names if name not in values} | (
-        {"others"} if len(names) >= MAX_NAMES_RECORDED else set()
-    )
+    unknown = {name for name in names if name not in values}
+    if len(names) >= MAX_NAMES_RECORDED or any(_MASKED in name for name in names):
+        unknown.add("others")
     used = set(_ARGUMENTS.findall(sources))
     if missing := unknown if "" in used or (used and "others" in unknown) else unknown & used:
         return f"rules need {', '.join(sorted(missing))}, which `audit_args` did not record"
