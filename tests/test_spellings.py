@@ -4,9 +4,11 @@ import json
 import subprocess
 import unicodedata
 
+import psutil
 import pytest
 
 from gateway.config.section import Filter
+from gateway.pipeline.audience import UPDATED
 from gateway.policy.filters import UriFilter
 from gateway.policy.withholding import NOTE
 from tests.support.gateway import reloaded
@@ -43,6 +45,7 @@ def wicket(module_wicket):
     module_wicket.q = module_wicket.puppet("q")
     servers = {
         "q": module_wicket.q,
+        "listed": {**module_wicket.puppet("listed").entry, "resources": {"allow": ["doc://*"]}},
         "files": node_server("server-filesystem", files),
         "git": {"command": str(BIN / "mcp-server-git"), "env": {"WORK": str(files)}},
         "all": node_server("server-everything"),
@@ -52,6 +55,7 @@ def wicket(module_wicket):
         "demo://resource/static/*",
         "demo://resource/dynamic/text/2",
         "note://secret/*",
+        "https://example.com/secret/*",
         f"file://{files}/privé/*",
     ]
 
@@ -68,6 +72,8 @@ def wicket(module_wicket):
         "within": ruled('!args.path.contains("/café/")'),
         "keyed": ruled("has(args.force) || has(args.options) && has(args.options.force)", tools="p__echo"),
         "later": {},
+        "watcher": {},
+        "surfer": {"resources": {"allow": ["https://example.com/open/*"]}},
         "shy": {"resources": {"deny": denied}},
         "narrow": {"resources": {"allow": ["demo://resource/dynamic/*", "note://open/*", "note://{folder}/*"]}},
     }
@@ -281,6 +287,13 @@ def test_completions_name_no_denied_resource(wicket):
     assert values({"type": "ref/prompt", "name": "p__greet"}, "who") == ["open", "secret"]
 
 
+def test_an_allow_list_leaves_a_prompt_its_web_addresses_and_paths(wicket):
+    values = ["https://example.com/a", "C:/notes", "note://secret/plan"]
+    wicket.q.change(raw={"completion/complete": {"completion": {"values": values}}})
+    params = {"ref": {"type": "ref/prompt", "name": "q__greet"}, "argument": {"name": "who", "value": ""}}
+    assert wicket.host("narrow").result("completion/complete", params)["completion"]["values"] == values[:2]
+
+
 def test_no_update_names_a_denied_resource(wicket):
     host = wicket.host("shy", SESSION)
     with host.listening("wicket.p+note://open") as events:
@@ -321,3 +334,36 @@ def test_odd_json_is_searched_for_resources_or_left_out(wicket):
     deep = '{"content": [], "structuredContent": {"a": ' + "[" * 200 + json.dumps(BLOCKS) + "]" * 200 + "}}"
     said = json.dumps(host.call("p__reply", raw=deep))
     assert "nests too deeply" in said and "plan" not in said
+
+
+def test_a_web_link_passes_an_allow_list_that_names_no_web_address(wicket):
+    def shown(caller):
+        content = wicket.host(caller).call("p__reply", raw=json.dumps({"content": links}))["content"]
+        return [block.get("uri", block.get("text")) for block in content]
+
+    pages = ["https://example.com/open/a", "https://example.com/secret/a"]
+    links = [{"type": "resource_link", "uri": page, "name": "a page"} for page in pages]
+    assert shown("narrow") == pages
+    assert shown("surfer") == [pages[0], NOTE]
+    assert (
+        wicket.host("narrow", path="/mcp/p").error("resources/read", {"uri": pages[0]})["message"]
+        == "Resource not found"
+    )
+    embedded = {"content": [{"type": "resource", "resource": {"uri": pages[0], "text": "the page"}}]}
+    assert wicket.host("narrow").text("p__reply", raw=json.dumps(embedded)) == NOTE
+
+
+def test_a_servers_allow_list_does_not_spare_what_a_persona_denies(wicket):
+    link = {"type": "resource_link", "uri": "https://example.com/secret/a", "name": "the plan"}
+    raw = json.dumps({"content": [link], "structuredContent": SECRET})
+    assert json.dumps(wicket.host().call("listed__reply", raw=raw)).count("the plan") == 2
+    assert "the plan" not in json.dumps(wicket.host("shy").call("listed__reply", raw=raw))
+
+
+def test_catching_up_after_a_restart_names_no_resource_that_has_since_been_denied(wicket):
+    host, uris = wicket.host("watcher", SESSION), ["wicket.q+note://secret/plan", "wicket.q+note://open/menu"]
+    with host.listening(*uris) as events:
+        wicket.config["personas"]["watcher"] = {"resources": {"deny": "note://secret/*"}}
+        reloaded(wicket)
+        psutil.Process(host.call("q__echo")["structuredContent"]["pid"]).kill()
+        assert next(event for event in events if event["method"] == UPDATED)["params"]["uri"] == uris[1]

@@ -28,6 +28,10 @@ def split_uri(exposed: str) -> tuple[str, str] | None:
     return (match[2], (match[1] or "") + match[3]) if match else None
 
 
+def is_web_address(uri: str) -> bool:
+    return uri[:8].lower().startswith(("https://", "http://"))
+
+
 def expose_app(tag: str, holder: Object) -> None:
     """Rewrites the app that a tool definition or result names in its `_meta`."""
     if not tag or not mentions(holder.get("_meta"), b"resourceUri"):
@@ -48,7 +52,7 @@ def expose_result(tag: str, result: Object) -> list[str]:
     def expose(holder: Object, *, is_link: bool = False) -> Object:
         uri = text_of(holder.get("uri"))
         # A host opens a web link itself, which a tag would break.
-        if uri is not None and (not tag or (is_link and uri.lower().startswith(("https://", "http://")))):
+        if uri is not None and (not tag or (is_link and is_web_address(uri))):
             untagged.append(uri)
         else:
             _expose_field(tag, holder, "uri")

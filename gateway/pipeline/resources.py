@@ -13,6 +13,7 @@ from gateway.pipeline.known_uris import KnownUris
 from gateway.pipeline.named import refuse_cursor, resolve
 from gateway.pipeline.resource_lists import ResourceLists
 from gateway.policy.decision import NOT_FOUND
+from gateway.policy.filters import FoundIn
 from gateway.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
 from gateway.protocol.rawjson import Object, elements, members, text_of
 
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 
 # How old a list may be and still say who owns a URI.
 _OWNERSHIP_SECONDS = 5
-_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:/")
+# One letter before the colon is a drive.
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
 # For a template that the SDK cannot parse.
 _VARIABLE = re.compile(r"\{[^\w{}]?([^{}*]*)\*?\}")
 
@@ -77,7 +79,7 @@ class Resources:
             return await self._forwarder.exchange(context, server, params, entry)
         params, uri_for = _judged_completion(context, params, target.get("uri"))
         result = await self._forwarder.exchange(context, server, params, entry)
-        _drop_values(context, result, server, uri_for)
+        _drop_values(context, result, server, uri_for, "resource" if "uri" in target else "link")
         return result
 
     async def resolve(self, context: Context, asked: str, missing_code: int = RESOURCE_NOT_FOUND) -> tuple[str, str]:
@@ -121,8 +123,8 @@ class Resources:
         return [server for server in owners if not tags[server]] or owners or fallback, asked
 
 
-def _is_allowed(context: Context, server: str, uri: str) -> bool:
-    return context.policy.decide_resource(context.host.caller.persona, server, uri).effect == "allow"
+def _is_allowed(context: Context, server: str, uri: str, found_in: FoundIn = "resource") -> bool:
+    return context.policy.decide_resource(context.host.caller.persona, server, uri, found_in).effect == "allow"
 
 
 def _judged_completion(
@@ -151,12 +153,18 @@ def _judged_completion(
     return judged, uri_for
 
 
-def _drop_values(context: Context, result: Object, server: str, uri_for: Callable[[str], str | None]) -> None:
+def _drop_values(
+    context: Context, result: Object, server: str, uri_for: Callable[[str], str | None], found_in: FoundIn
+) -> None:
     """A completion is a list, and lists leave out what a caller may not use."""
     completion = members(result.get("completion"))
     offered = elements(completion.get("values"))
     uris = (uri_for(text_of(raw) or "") for raw in offered)
-    kept = [raw for raw, uri in zip(offered, uris, strict=True) if uri is None or _is_allowed(context, server, uri)]
+    kept = [
+        raw
+        for raw, uri in zip(offered, uris, strict=True)
+        if uri is None or _is_allowed(context, server, uri, found_in)
+    ]
     if dropped := len(offered) - len(kept):
         context.record.redacted(dropped)
         # The server's total counts what is denied.

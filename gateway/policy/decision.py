@@ -13,7 +13,7 @@ from gateway.config.problems import Location
 from gateway.config.schema import Config
 from gateway.config.section import ToolClass
 from gateway.config.servers import Server
-from gateway.policy.filters import NameFilter, UriFilter, compile_globs
+from gateway.policy.filters import FoundIn, NameFilter, UriFilter, compile_globs
 from gateway.policy.rules import Applied, RuleFailed, apply_rules, rules_for
 from gateway.policy.validation import ArgumentCheck
 from gateway.ports import Caller
@@ -133,12 +133,14 @@ class Policy:
     def decide_server(self, persona: str, server: str) -> Decision:
         return self._best(persona, lambda one: self._server_objection(one, server))
 
-    def decide_resource(self, persona: str, server: str, uri: str) -> Decision:
+    def decide_resource(self, persona: str, server: str, uri: str, found_in: FoundIn = "resource") -> Decision:
         def objection(one: str) -> Location | None:
             return (
                 self._server_objection(one, server)
-                or self._servers[server].resources.objection(uri)
-                or self._personas[one].resources.objection(uri, expose_uri(self.catalog.tags[server], uri))
+                or self._servers[server].resources.objection(uri, found_in=found_in)
+                or self._personas[one].resources.objection(
+                    uri, expose_uri(self.catalog.tags[server], uri), found_in=found_in
+                )
             )
 
         return self._best(persona, objection)

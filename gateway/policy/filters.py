@@ -4,11 +4,15 @@ import fnmatch
 import re
 from collections.abc import Iterable
 from functools import cache
+from typing import Literal
 
-from gateway.catalog.uris import split_uri
+from gateway.catalog.uris import is_web_address, split_uri
 from gateway.config.problems import Location
 from gateway.config.section import Filter
 from gateway.policy.uri_readings import is_ambiguous, keeping_tag, locations, loose_forms, loose_readings
+
+# What a URI was found in. A record is any other object with a URI and a text, such as a post.
+FoundIn = Literal["resource", "link", "record"]
 
 # This bounds the work of reading one. It is twice what web servers take, and only `data:` URIs are longer.
 _LONGEST_URI = 16_384
@@ -44,24 +48,32 @@ class UriFilter:
         self.is_empty = lists.allow is None and not lists.deny
         self._location = location
         self._allow = None if lists.allow is None else [_AllowedUris(glob) for glob in lists.allow]
+        self._allows_by_web_address = any(map(_names_web_addresses, lists.allow or ()))
         denied = {form for glob in lists.deny for form in _denied_forms(glob)}
         self._deny = compile_globs(denied) if denied else None
 
-    def objection(self, *spellings: str) -> Location | None:
+    def objection(self, *spellings: str, found_in: FoundIn = "resource") -> Location | None:
         """The list that rules out a URI, which may be given both with its server's tag and without."""
-        if self.is_empty:
-            return None
         own = min(spellings, key=len)
+        allow = self._allow if self._is_allow_meant_for(own, found_in) else None
+        if allow is None and not self._deny:
+            return None
         if len(own) > _LONGEST_URI and own.startswith("data:"):
             # It holds its own content, so only its type says anything about it.
-            return self.objection(*(uri[: len(uri) - len(own) + _DATA_HEAD] for uri in spellings))
+            return self.objection(*(uri[: len(uri) - len(own) + _DATA_HEAD] for uri in spellings), found_in=found_in)
         if len(own) > _LONGEST_URI or is_ambiguous(own):
             return (*self._location, "deny" if self._deny else "allow")
         if self._deny and _is_denied(spellings, self._deny):
             return (*self._location, "deny")
-        if self._allow is not None and not _is_allowed(spellings, self._allow):
+        if allow is not None and not _is_allowed(spellings, allow):
             return (*self._location, "allow")
         return None
+
+    def _is_allow_meant_for(self, uri: str, found_in: FoundIn) -> bool:
+        """A host opens a web link itself, so a list that names no web address says nothing about one."""
+        if found_in == "link":
+            return self._allows_by_web_address or not is_web_address(uri)
+        return found_in == "resource"
 
 
 class _AllowedUris:
@@ -98,6 +110,11 @@ def _is_allowed(spellings: tuple[str, ...], allow: list[_AllowedUris]) -> bool:
         return False
     readings = zip(*(keeping_tag(uri, locations) for uri in spellings), strict=True)
     return all(any(glob.covers(location) for glob in allow for location in reading) for reading in readings)
+
+
+def _names_web_addresses(glob: str) -> bool:
+    scheme, colon, _ = (split_uri(glob) or ("", glob))[1].lower().partition(":")
+    return bool(colon and fnmatch.filter(("http", "https"), scheme))
 
 
 def _denied_forms(glob: str) -> list[str]:

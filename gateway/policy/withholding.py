@@ -5,7 +5,8 @@ from typing import Any
 from msgspec import Raw
 
 from gateway.catalog.uris import split_uri
-from gateway.policy.decision import Decision, Policy
+from gateway.policy.decision import Policy
+from gateway.policy.filters import FoundIn
 from gateway.protocol.content import text_block
 from gateway.protocol.from_host import MAX_DEPTH
 from gateway.protocol.rawjson import Object, as_utf8, dig, elements, members, mentions, text_of
@@ -63,18 +64,17 @@ class _Withholding:
         kind = text_of(holder.get("type"))
         if kind in ("resource", "resource_link"):
             uri = dig(holder, "resource", "uri") if kind == "resource" else text_of(holder.get("uri"))
-            if isinstance(uri, str) and self._decide(uri).effect == "deny":
+            if isinstance(uri, str) and self._is_denied(uri, "resource" if kind == "resource" else "link"):
                 return text_block(NOTE)
         if (is_contents or "text" in holder or "blob" in holder) and (uri := text_of(holder.get("uri"))) is not None:
-            decision = self._decide(uri)
             # A URI and a text alone may be any record, such as a post, which an `allow` list was never meant for.
             is_resource = is_contents or "blob" in holder or "mimeType" in holder
-            if decision.effect == "deny" and (is_resource or decision.location[-1] != "allow"):
+            if self._is_denied(uri, "resource" if is_resource else "record"):
                 return dict(_NOTE_AS_CONTENTS)
         return None
 
-    def _decide(self, uri: str) -> Decision:
+    def _is_denied(self, uri: str, found_in: FoundIn) -> bool:
         # The links in a result have been given their server's tag by now.
         if (tagged := split_uri(uri)) and tagged[0] == self._policy.catalog.tags[self._server]:
             uri = tagged[1]
-        return self._policy.decide_resource(self._persona, self._server, uri)
+        return self._policy.decide_resource(self._persona, self._server, uri, found_in).effect == "deny"
