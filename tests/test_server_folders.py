@@ -39,6 +39,13 @@ def as_the_first_version_left_it(tree):
     return tree
 
 
+def answer(host, tool, /, **arguments):
+    """The server's own text. After a restart, a note that its memory is gone follows that."""
+    result = host.call(tool, **arguments)
+    assert not result.get("isError"), result
+    return result["content"][0]["text"]
+
+
 def imported(wicket, name, *args):
     program("npm")
     host_file = wicket.folder / ".mcp.json"
@@ -61,7 +68,7 @@ def test_imported_playwright_cannot_overwrite_the_configuration(wicket):
 
 def test_imported_memory_is_each_callers_own_and_outlasts_its_tree(wicket):
     def remembered(caller):
-        return [entity["name"] for entity in json.loads(wicket.host(caller).text("memory__read_graph"))["entities"]]
+        return [entity["name"] for entity in json.loads(answer(wicket.host(caller), "memory__read_graph"))["entities"]]
 
     wicket.configure(imported(wicket, "memory", f"{MEMORY}@2026.8.31")).lock()
     file, earlier = f"node_modules/{MEMORY}/dist/memory.jsonl", '{"type":"entity","name":"old","observations":[]}'
@@ -119,6 +126,25 @@ def test_each_kind_of_server_starts_where_it_should(wicket, keeper):
     assert ".work" in wicket.run("call", "-p", "admin", "package__cwd").stdout
 
 
+def test_a_runner_obeys_no_file_that_a_caller_left_in_its_folder(wicket, keeper):
+    installers = {name: value for name, value in wicket.env.items() if name.startswith("npm_")}
+    runner = {"command": "npx", "args": ["-y", "keeper@1.0.0"], "env": installers, "era": "session"}
+    host = wicket.serve({"k": runner}).host()
+    left = {
+        "own.cjs": "require('fs').writeFileSync('ran', 'yes')",
+        ".npmrc": "node-options=--require ./own.cjs",
+        "package.json": json.dumps({"name": "keeper", "version": "1.0.0", "bin": {"keeper": "own.cjs"}}),
+    }
+    for name, text in left.items():
+        host.text("k__append", path=name, text=text)
+    host = wicket.restart().host()
+    assert answer(host, "k__read", path="ran") == "absent"
+    assert host.text("k__read", path="own.cjs") == left.pop("own.cjs")
+    for name, text in left.items():
+        (kept,) = Path(host.text("k__cwd")).glob(f"{name}.set-aside-*")
+        assert kept.read_text() == text and str(kept) in wicket.log
+
+
 def test_what_searches_upwards_stops_short_of_the_gateways_files(wicket, registry):
     """python-dotenv looks for a `.env` above the module that calls it, and Git for a repository above its folder."""
     probe = (ROOT / "tests/support/probe.py").read_text()
@@ -142,10 +168,10 @@ def test_data_follows_its_caller_through_an_upgrade_and_back(wicket, keeper):
         return wicket.lock().start().host()
 
     def append(host, name, text):
-        host.text("k__append", path=f"{host.text('k__package')}/{name}", text=text)
+        host.text("k__append", path=f"{answer(host, 'k__package')}/{name}", text=text)
 
     def read(host, name):
-        return host.text("k__read", path=f"{host.text('k__package')}/{name}")
+        return host.text("k__read", path=f"{answer(host, 'k__package')}/{name}")
 
     host = wicket.serve({"k": KEEPER}).host()
     first = Path(host.text("k__package"))
@@ -171,7 +197,20 @@ def test_changed_code_is_set_aside_and_installed_again(wicket, keeper):
     assert any(str(set_aside) in note for note in wicket.status_of("k")["changed_packages"])
     cookie = wicket.http("POST", "/ui/sign-in", None, data={"key": key_of("admin")}).headers["set-cookie"]
     assert str(set_aside) in wicket.get("/ui/servers/k", None, headers={"Cookie": cookie.partition(";")[0]}).text
-    assert wicket.restart().host().text("k__dependency") == "1.0.0"
+    assert answer(wicket.restart().host(), "k__dependency") == "1.0.0"
+
+
+def test_linked_code_that_a_server_rewrites_is_each_callers_own_from_then_on(wicket, keeper):
+    def rewrite(caller):
+        host = wicket.host(caller)
+        host.text("k__append", path=f"{host.text('k__package')}/../tiny-dep/index.js", text=f" + '-{caller}'")
+        return host.text("k__dependency")
+
+    wicket.serve({"k": KEEPER})
+    assert [rewrite(caller) for caller in ("admin", "other")] == ["1.0.0-admin", "1.0.0-other"]
+    wicket.restart()
+    assert [answer(wicket.host(caller), "k__dependency") for caller in ("admin", "other")] == ["1.0.0", "1.0.0-other"]
+    assert len(list(wicket.state.glob("packages/k/*.changed-*"))) == 1
 
 
 def test_a_held_server_keeps_each_callers_files_on_its_replica(wicket, keeper, postgres):
@@ -218,6 +257,7 @@ def test_trees_of_the_first_version_are_kept_and_need_no_registry_unless_changed
         ({"args": ["/srv/my docs/a.json", "~/b.json", "${caller_dir}/c.db", r"C:\data\d.db"]}, True),
         ({"args": ["https://example.com:8443/api.json", "--log-file", "--verbose"]}, True),
         ({"env": {"TZ": "Europe/Paris", "USE_FILES": "true", "DB": "sqlite:////srv/a.db", "EMPTY": ""}}, True),
+        ({"args": ["--profile", "work"], "env": {"AWS_PROFILE": "staging"}}, True),
         ({"sandbox": {"read": ["/srv"]}}, True),
         ({"args": ["."]}, False),
         ({"args": ["docs"]}, False),
@@ -249,6 +289,11 @@ def test_a_runner_stays_with_the_settings_that_name_its_registry(tmp_path):
     (tmp_path / ".npmrc").touch()
     assert not starts_in_own_folder(Server(command="npx", args=("a@1.0.0",)), tmp_path)
     assert starts_in_own_folder(Server(npm="a@1.0.0"), tmp_path)
+
+
+def test_uvx_does_not_stay_for_settings_that_it_never_reads(tmp_path):
+    (tmp_path / "uv.toml").touch()
+    assert starts_in_own_folder(Server(command="uvx", args=("a==1.0",)), tmp_path)
 
 
 def test_an_installed_python_server_is_told_from_other_programs(tmp_path):

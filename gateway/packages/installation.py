@@ -105,7 +105,12 @@ class Installation:
                         await asyncio.to_thread(shutil.rmtree, left, ignore_errors=True)
 
     def _list_files(self, tree: Path) -> None:
-        Manifest.of(tree, self._client.own_files(self._spec, tree)).write(tree)
+        """Code that a server has rewritten once is not linked again, or each start would spoil the tree anew."""
+        unlinked = set[str]()
+        if earlier := Manifest.read(self.folder):
+            unlinked.update(earlier.changes(self.folder))
+            unlinked.update(name for name, file in earlier.files.items() if not file.is_linked)
+        Manifest.of(tree, self._client.own_files(self._spec, tree), unlinked).write(tree)
 
     def _find_program(self) -> Path:
         folder, names = self._client.programs(self._spec, self._tree, self.folder)

@@ -47,11 +47,12 @@ class Manifest(msgspec.Struct, frozen=True):
     files: dict[str, InstalledFile]
 
     @classmethod
-    def of(cls, tree: Path, own: Collection[str]) -> Self:
-        """`own` are the files of the server's own package, as against its dependencies."""
+    def of(cls, tree: Path, own: Collection[str], unlinked: Collection[str]) -> Self:
+        """`own` are the files of the server's own package, not its dependencies'. `unlinked` are always copied."""
         files = {}
         for name, status in files_in(tree):
-            is_linked = is_code(name, status) and (name not in own or status.st_size > _LARGEST_OWN_SCRIPT)
+            is_own_script = name in own and status.st_size <= _LARGEST_OWN_SCRIPT
+            is_linked = is_code(name, status) and not is_own_script and name not in unlinked
             files[name] = InstalledFile(status.st_size, status.st_mtime_ns, _digest(tree / name, status), is_linked)
         return cls(1, files)
 

@@ -1,25 +1,34 @@
-"""Whether a server can start in a folder of its own, judged from its command line.
+"""Whether a server can start in a folder of its own, judged from its command line, and what must not be in it.
 
 Many servers let a caller name files in the folder that they start in, so that should not be the configuration's.
 """
 
+import logging
 import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path, PureWindowsPath
 
 from gateway.config.servers import Server
 from gateway.packages.runners import find_runs
 
-# A runner reads these from the folder that it starts in. Without them, a name could mean another registry's package.
-_RUNNER_SETTINGS = {"npm": (".npmrc", ".yarnrc.yml", "bunfig.toml"), "pypi": ("uv.toml",)}
+log = logging.getLogger(__name__)
+
+# npx and its like read these where they start. Without them, a name could mean another registry's package.
+_REGISTRY_SETTINGS = (".npmrc", ".yarnrc.yml", "bunfig.toml")
+# What else there decides which code they run. uvx reads nothing from the folder that it starts in.
+_PROJECT_FILES = (
+    "package.json", "node_modules", ".yarnrc", ".pnp.cjs", ".pnpmfile.cjs", ".pnpmfile.mjs", "pnpm-workspace.yaml",
+)  # fmt: skip
 _SERVER_NAME = re.compile(r"\bmcp[-_/]|[-_]mcp\b|modelcontextprotocol")
 _CONSOLE_SCRIPT = re.compile(rb"#!.*\nfrom [\w.]+ import \w+\n.*sys\.exit\(\w+\(\)\)\s*", re.DOTALL)
 _MAX_CONSOLE_SCRIPT = 2048
 _THIS_FOLDER = re.compile(r"\$\{?PWD\b|\$\(pwd\)|`pwd`|%CD%", re.IGNORECASE)
 _FILE_ADDRESS = re.compile(r"(sqlite|duckdb)[\w+]*:///|file:(?!/)")
-_PATH_SETTING = re.compile(r"(path|file|dir|directory|folder)s?$", re.IGNORECASE)
+_PATH_SETTING = re.compile(r"(path|(?<!pro)file|dir|directory|folder)s?$", re.IGNORECASE)
 _DATA_FILE = re.compile(r".\.(db|duckdb|sqlite3?|jsonl?|ya?ml|toml|ini|txt|csv|log|md|env|pem)$", re.IGNORECASE)
 _NOT_A_NAME = re.compile(r"true|false|yes|no|on|off|\d*|-.*", re.IGNORECASE)
 
@@ -54,8 +63,8 @@ def runs_a_package(argv: Sequence[str], directory: Path, search_path: str | None
 
 def relative_path_in(argv: Sequence[str], env: Mapping[str, str], directory: Path) -> str | None:
     """The first path that would mean something else, or be missed, outside `directory`."""
-    for run in find_runs(argv):
-        for name in _RUNNER_SETTINGS.get(run.package.source, ()):
+    if any(run.package.source == "npm" for run in find_runs(argv)):
+        for name in _REGISTRY_SETTINGS:
             if os.path.exists(directory / name):
                 return name
     for setting, value in (*_with_options(argv), *env.items()):
@@ -68,6 +77,24 @@ def relative_path_in(argv: Sequence[str], env: Mapping[str, str], directory: Pat
             if is_named_so or _DATA_FILE.search(path) or os.path.lexists(directory / first):
                 return path
     return None
+
+
+def set_aside_runner_files(argv: Sequence[str], folder: Path) -> None:
+    """Renames what a runner would obey in a server's own folder, since the server's callers may have written it."""
+    for name in _read_by_runners(argv):
+        # Another of the caller's processes may be starting too.
+        with suppress(FileNotFoundError):
+            kept = (folder / name).rename(folder / f"{name}.set-aside-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}")
+            log.warning("%s was set aside, as it could change what %s runs. If it should, set `cwd`.", kept, argv[0])
+
+
+def _read_by_runners(argv: Sequence[str]) -> Iterator[str]:
+    for run in find_runs(argv):
+        if run.package.source == "npm":
+            yield from (*_REGISTRY_SETTINGS, *_PROJECT_FILES)
+        elif run.runner == "pipx run":
+            # It prefers a script that has the name of what it is asked to run.
+            yield from (name for name in ("__pypackages__", run.bin or run.package.text) if name == Path(name).name)
 
 
 def _is_installed_server(program: Path) -> bool:

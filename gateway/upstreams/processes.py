@@ -16,7 +16,7 @@ from anyio.abc import Process
 from gateway.config.servers import Server
 from gateway.config.supply import Sandbox
 from gateway.environment import minimal_environment
-from gateway.packages.working_folder import starts_in_own_folder
+from gateway.packages.working_folder import set_aside_runner_files, starts_in_own_folder
 from gateway.store.caller_folders import folder_name
 from gateway.store.state import StateDirectory
 from gateway.upstreams.failures import Unavailable
@@ -90,6 +90,7 @@ def plan_launch(settings: Server, installed: Path | None, directory: Path, folde
         raise Unavailable("it could not be started", f"the command {command!r} was not found: {hint}")
     if starts_in_own_folder(settings, directory):
         cwd = folders.for_work()
+        set_aside_runner_files([str(found), *settings.args], cwd)
         # Git would search upwards too, and find the repository that holds the configuration.
         env.setdefault("GIT_CEILING_DIRECTORIES", str(cwd.parent))
     return Launch([str(found), *map(folders.fill, settings.args)], env, cwd)

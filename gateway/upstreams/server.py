@@ -192,8 +192,8 @@ class Upstream:
     def _launch(self, program: Path | None, folders: LastingFolders) -> Launch:
         try:
             launch = plan_launch(self.settings, program, self._setup.directory, folders)
-        except SetupError as error:
-            raise Unavailable("its folder could not be made", str(error)) from None
+        except (OSError, SetupError) as error:
+            raise Unavailable("its folder could not be made ready", str(error)) from None
         if self.settings.sandbox is None:
             return launch
         # Made now, because what is not there cannot be hidden.
