@@ -75,7 +75,7 @@ async def running(
         upstreams = new_upstreams(in_force)
 
         def status() -> dict[str, Any]:
-            return {"pid": os.getpid(), "serving": serving, **status_of(pipeline)}
+            return {"pid": os.getpid(), "serving": serving, "file": setup.path.name, **status_of(pipeline)}
 
         pipeline = Pipeline(in_force, upstreams, Recorder(journal, Metrics(status), in_force, tracing), state)
         gateway = Gateway(pipeline, Reloader(pipeline, new_upstreams), shipper)
@@ -187,7 +187,11 @@ async def rehearse(in_force: PolicyInForce) -> list[Problem]:
         tls_context(config.tls)
     if config.cluster:
         _load_cluster_drivers()
-    for name, upstream in _upstreams_of(in_force, state=open_state(config)).items():
+    state = open_state(config)
+    # Whoever reviews the file may not be allowed to read the gateway's keys.
+    if os.access(state.root, os.R_OK):
+        state.check_keys()
+    for name, upstream in _upstreams_of(in_force, state).items():
         try:
             if ("servers", name) not in lacking_variables:
                 upstream.try_credentials()

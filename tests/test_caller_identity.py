@@ -7,7 +7,7 @@ import jwt
 import pytest
 import yaml
 
-from tests.support.gateway import eventually, key_of, reloaded
+from tests.support.gateway import Gateway, eventually, key_of, reloaded
 from tests.support.hosts import SESSION, STATELESS, RawHost
 from tests.support.identity_provider import IdentityProvider
 from tests.support.servers import node_server
@@ -186,3 +186,25 @@ def test_revoking_ends_the_identity_of_someone_who_signs_in(wicket):
     wicket.config["nonsense"], oidc["personas"] = True, {}
     reloaded(wicket, outcome="refused")
     assert me(wicket, token).status_code == 403
+
+
+def test_two_files_on_one_state_directory_leave_each_others_callers_alone(wicket):
+    wicket.configure({"files": node_server("server-filesystem", "${caller_dir}")}).lock()
+    # As an earlier version left it, with no record of who holds the name.
+    (folder := wicket.state / "servers/files/callers/visitor").mkdir(parents=True)
+    (folder / "diary").touch()
+    wicket.start()
+    first = host_with(wicket, wicket.run("key", "twin", "--persona", "admin").stdout.strip())
+    eventually(lambda: wicket.records("reload", outcome="ok"))
+    first.text("files__write_file", path=f"{own_folder(first)}/notes", content="")
+
+    (other := Gateway(wicket.folder / "other")).folder.mkdir()
+    wicket.cleanup.callback(other.close)
+    other.path = wicket.folder / "other.yaml"
+    other.env["WICKET_CONFIG"] = str(other.path)
+    other.configure(wicket.config["servers"], callers={"visitor": {"persona": "admin"}}).lock()
+    twin = other.run("key", "twin", "--persona", "admin").stdout.strip()
+    assert "diary" in files_of(other.start().host("visitor"))
+    assert "notes" not in files_of(host_with(other, twin)) and "notes" in files_of(first)
+    assert "Applied" in wicket.run("key", "reader", "--replace").stderr
+    assert not list(wicket.state.glob("servers/files/former"))

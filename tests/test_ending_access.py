@@ -298,3 +298,9 @@ def test_revoking_while_postgresql_is_down_still_ends_the_key_and_the_identity(w
     (arrival,) = wicket.records("new_holder", name="writer")
     holders = "SELECT id FROM principals WHERE name = 'writer' AND ended IS NULL"
     eventually(lambda: postgres.query(wicket.config["cluster"]["database"], holders) == [(arrival["id"],)])
+
+
+def test_check_finds_a_lost_key_that_would_stop_the_gateway_from_starting(wicket):
+    wicket.serve({}).stop()
+    (wicket.state / "audit.key").unlink()
+    assert "audit.key was deleted" in wicket.run("check", status=1).stderr

@@ -29,7 +29,9 @@ def confirm(path: Path, *, stamp: tuple[str, int] | None = None, keys: bool = Fa
         # A gateway of an earlier version does not say.
         applied = gateway.get("applied", {})
         has_blocks = stamp is None or (applied.get("store") == stamp[0] and applied["changes"] >= stamp[1])
-        return has_blocks and (not keys or applied.get("keys", "") in (None, digest_of(path.read_bytes())))
+        # A gateway on another file in this state directory has other keys.
+        needs_keys = keys and gateway.get("file", path.name) == path.name
+        return has_blocks and (not needs_keys or applied.get("keys", "") in (None, digest_of(path.read_bytes())))
 
     while True:
         try:

@@ -64,8 +64,8 @@ class Controls:
                 done.failures.setdefault(str(error), []).append(what)
 
         with step("find their tokens"):
-            recorded = await self._database.read_off_loop(principals.ids_of, name)
-            ids |= recorded
+            recorded = await self._database.read_off_loop(principals.holders_of, name)
+            ids |= {holder.id for holder in recorded}
             done.tokens = sum([await self._database.read_off_loop(tokens.servers_of, owner) for owner in ids])
             # Someone who has left the configuration can still be revoked.
             is_known = bool(recorded or done.tokens)
@@ -79,14 +79,14 @@ class Controls:
             for owner in ids if done.tokens else ():
                 await log_out(owner)
         with step("remove their tokens and approvals"):
-            done.approvals = await self._database.write_off_loop(_forget, ids)
+            done.approvals = await self._database.write_off_loop(principals.forget, ids)
         cause = f"could not {', '.join(chain(*done.failures.values()))}" if done.failures else None
         self._record("revoke", by, name=name, approvals=done.approvals, tokens=done.tokens, cause=cause)
         return done
 
-    async def vacate(self, name: str, *, has_files: bool) -> None:
+    async def vacate(self, name: str, file_name: str, *, has_files: bool) -> None:
         """Whoever has this name next inherits nothing, even if no gateway saw its last holder go."""
-        await self._database.write_off_loop(_vacate, name, has_files)
+        await self._database.write_off_loop(principals.vacate, name, file_name, has_files)
 
     def recovered(self, by: str, cause: str, block_count: int) -> None:
         self._record("control_recovered", by, cause=cause, count=block_count)
@@ -183,19 +183,7 @@ def _add_block(
     """In one transaction, so that a gateway which sees someone revoked also sees that their name has passed on."""
     blocks.add_block(connection, kind, name, lasting_name, by, reason)
     if ends:
-        principals.end(connection, name, has_had_holder=True)
-
-
-def _forget(connection: Connection, ids: set[str]) -> int:
-    for owner in ids:
-        tokens.forget_caller(connection, owner)
-    return sum(approvals.forget_caller(connection, owner) for owner in ids)
-
-
-def _vacate(connection: Connection, name: str, has_files: bool) -> None:
-    has_left_traces = has_files or tokens.servers_of(connection, name) > 0 or blocks.is_revoked(connection, name)
-    has_had_approvals = _forget(connection, {name} | principals.ids_of(connection, name)) > 0
-    principals.end(connection, name, has_had_holder=has_left_traces or has_had_approvals)
+        principals.revoke(connection, name)
 
 
 def _proper_name(policy: Policy, kind: str, name: str) -> str:

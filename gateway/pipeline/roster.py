@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gateway.audit.journal import Journal
 from gateway.background import wait_for
-from gateway.config.people import KeyHolder, name_of
+from gateway.config.people import KeyHolder
 from gateway.config.problems import SetupError
 from gateway.store.caller_folders import owners_of_folders, set_aside
 from gateway.store.state import StateDirectory
@@ -27,7 +27,9 @@ _PATIENCE_SECONDS = 2
 class Roster:
     """Gives each caller a lasting id. While the database is out of reach, it goes by what it last read."""
 
-    def __init__(self, state: StateDirectory, database: Callable[[], "Database"], journal: Journal) -> None:
+    def __init__(
+        self, state: StateDirectory, database: Callable[[], "Database"], journal: Journal, file_name: str
+    ) -> None:
         # Whoever changes the callers in force holds this, from asking for their ids until those are assigned.
         self.changing = asyncio.Lock()
         self.holders: dict[str, Principal] = {}
@@ -37,6 +39,7 @@ class Roster:
         self._state = state
         self._database = database
         self._journal = journal
+        self._file_name = file_name
         self._register: Register | None = None
         self._unstored: dict[str, Principal] = {}
 
@@ -59,7 +62,7 @@ class Roster:
             return self.holders
         owners = register.owners | await asyncio.to_thread(owners_of_folders, self._state)
         register = register._replace(principals=register.principals | self._unstored, owners=owners)
-        self.holders, changed = principals.reconcile(register, callers, suspended)
+        self.holders, changed = principals.reconcile(register, callers, suspended, self._file_name)
         self._unstored |= {row.id: row for row in changed}
         self._register = register._replace(principals=register.principals | self._unstored)
         for row in changed:
@@ -73,8 +76,11 @@ class Roster:
 
     def set_former_folders_aside(self) -> None:
         """Nobody can reach them where they are either, so a failure here lets nobody in."""
-        for owner in self._register.owners if self._register else ():
-            if (holder := self.holders.get(name_of(owner))) and holder.id != owner:
+        if (register := self._register) is None:
+            return
+        for owner in register.owners & register.principals.keys():
+            former = register.principals[owner]
+            if former.ended and (holder := self.holders.get(former.name)) and holder.id != owner:
                 try:
                     for folder in set_aside(self._state, owner):
                         log.warning("The files of the former holder of %s are now in %s", holder.name, folder)

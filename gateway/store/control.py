@@ -55,7 +55,7 @@ principals = Table(
     "principals",
     SCHEMA.tables,
     Column("id", Text, primary_key=True),
-    *(Column(name, Text) for name in ("name", "key_sha256", "declared_id")),
+    *(Column(name, Text) for name in ("name", "key_sha256", "declared_id", "listed_in")),
     *(Column(name, Double) for name in ("since", "ended")),
 )
 # One row, which every transaction that writes moves on.

@@ -15,7 +15,7 @@ from sqlalchemy import Connection, select
 
 from gateway.config.people import KeyHolder, name_of, successor_id
 from gateway.store import approvals, control, tokens
-from gateway.store.blocks import revoked_callers
+from gateway.store.blocks import is_revoked, revoked_callers
 from gateway.store.control import principals, put_all
 
 # Beyond this, those who left first are forgotten. One who left files or tokens behind is found again by those.
@@ -30,8 +30,13 @@ class Principal(NamedTuple):
     key_sha256: str | None = None
     # The `id` in their entry, if it has one.
     declared_id: str | None = None
+    # The name of the configuration file that they are in, or are missing from. Several can share a state directory.
+    listed_in: str | None = None
     since: float = 0
     ended: float | None = None
+
+    def is_active_elsewhere(self, file_name: str) -> bool:
+        return self.ended is None and self.listed_in not in (None, file_name)
 
 
 class Register(NamedTuple):
@@ -51,9 +56,9 @@ def read_register(connection: Connection) -> Register:
 
 
 def reconcile(
-    register: Register, callers: Mapping[str, KeyHolder], suspended: frozenset[str]
+    register: Register, callers: Mapping[str, KeyHolder], suspended: frozenset[str], file_name: str
 ) -> tuple[dict[str, Principal], list[Principal]]:
-    """Who holds each name, given these callers; and the rows that must be stored to say so.
+    """Who holds each name, given the callers in this file; and the rows that must be stored to say so.
 
     A name in `suspended` is not among the callers for now, but its holder has not left.
     """
@@ -63,62 +68,85 @@ def reconcile(
     for owner in (register.revoked | register.owners) - register.principals.keys():
         name = name_of(owner)
         if name and ":" not in name and name not in by_name and (name not in callers or name in register.revoked):
-            by_name[name].append(Principal(name, name, ended=now))
+            missing_from = None if name in register.revoked else file_name
+            by_name[name].append(Principal(name, name, listed_in=missing_from, ended=now))
 
     # An identity provider's callers are in no file, and have rows only once they have been revoked.
     holders = {name: row for name, rows in by_name.items() for row in rows if ":" in name and row.ended is None}
     for name, entry in callers.items():
         rows = by_name[name]
-        if found := _recognised(rows, entry):
+        if found := _recognised(rows, entry, file_name):
             # A key that is still in the file after `revoke` does not bring its holder back.
-            stays_ended = found.ended and name in register.revoked
-            holder = found if stays_ended else found._replace(key_sha256=entry.digest, declared_id=entry.id, ended=None)
+            holder = found
+            if not (found.ended and name in register.revoked):
+                holder = found._replace(key_sha256=entry.digest, declared_id=entry.id, listed_in=file_name, ended=None)
         else:
             # Callers who were there before the first row was written keep their earlier records.
             since = now if rows or register.principals or entry.id else 0
-            holder = Principal(_new_id(name, rows, entry.digest), name, entry.digest, entry.id, since)
+            holder = Principal(_new_id(name, rows, entry.digest), name, entry.digest, entry.id, file_name, since)
         holders[name] = holder
 
     known = (row for name, rows in by_name.items() if name not in suspended for row in rows)
     wanted = {row.id: row if row.ended else row._replace(ended=now) for row in known}
+    wanted |= {row.id: row for row in register.principals.values() if row.is_active_elsewhere(file_name)}
     wanted |= {row.id: row for row in holders.values()}
     return holders, [row for row in wanted.values() if register.principals.get(row.id) != row]
 
 
 def store(connection: Connection, changed: Collection[Principal]) -> None:
     """A name's new holder is the end of the former holders' tokens and approvals, which nobody can use now."""
-    known = dict(connection.execute(select(principals.c.id, principals.c.name)).tuples().all())
+    known = set(connection.scalars(select(principals.c.id)))
     put_all(connection, principals, [row._asdict() for row in changed])
-    successors = {row.name: row.id for row in changed if row.id != row.name and row.id not in known}
-    for former, name in (known | {row.id: row.name for row in changed}).items():
-        if successors.get(name, former) != former:
-            tokens.forget_caller(connection, former)
-            approvals.forget_caller(connection, former)
+    for name in {row.name for row in changed if row.id != row.name and row.id not in known}:
+        formers = select(principals.c.id).filter_by(name=name).where(principals.c.ended.is_not(None))
+        forget(connection, connection.scalars(formers).all())
     oldest = select(principals.c.id).where(principals.c.ended.is_not(None)).order_by(principals.c.ended.desc())
     connection.execute(principals.delete().where(principals.c.id.in_(oldest.offset(_MAX_FORMER))))
 
 
-def ids_of(connection: Connection, name: str) -> set[str]:
-    return set(connection.scalars(select(principals.c.id).filter_by(name=name)))
+def holders_of(connection: Connection, name: str) -> list[Principal]:
+    return list(map(Principal._make, connection.execute(select(principals).filter_by(name=name))))
 
 
-def end(connection: Connection, name: str, *, has_had_holder: bool) -> None:
+def forget(connection: Connection, ids: Collection[str]) -> int:
+    """Deletes their tokens, approvals and grants, and counts the last two."""
+    for owner in ids:
+        tokens.forget_caller(connection, owner)
+    return sum(approvals.forget_caller(connection, owner) for owner in ids)
+
+
+def revoke(connection: Connection, name: str) -> None:
     """Whoever has this name next is someone else, unless they come with the very same key."""
-    now, rows = time.time(), list(map(Principal._make, connection.execute(select(principals).filter_by(name=name))))
-    rows = rows or ([Principal(name, name)] if has_had_holder else [])
-    changed = [row._replace(declared_id=None, ended=row.ended or now) for row in rows]
+    _end(connection, rows := holders_of(connection, name) or [Principal(name, name)])
     if ":" in name and not name.startswith("local:"):
-        changed.append(Principal(_new_id(name, rows, ""), name, since=now))
-    put_all(connection, principals, [row._asdict() for row in changed])
+        put_all(connection, principals, [Principal(_new_id(name, rows, ""), name, since=time.time())._asdict()])
 
 
-def _recognised(rows: Iterable[Principal], entry: KeyHolder) -> Principal | None:
+def vacate(connection: Connection, name: str, file_name: str, has_files: bool) -> None:
+    """For a name that is about to be added to this file, whose last holder may have left with no gateway looking."""
+    if rows := holders_of(connection, name):
+        _end(connection, formers := [row for row in rows if not row.is_active_elsewhere(file_name)])
+        forget(connection, [row.id for row in formers])
+        return
+    has_left_traces = has_files or tokens.servers_of(connection, name) > 0 or is_revoked(connection, name)
+    if forget(connection, [name]) or has_left_traces:
+        _end(connection, [Principal(name, name)])
+
+
+def _end(connection: Connection, rows: Iterable[Principal]) -> None:
+    ended = (row._replace(declared_id=None, listed_in=None, ended=row.ended or time.time()) for row in rows)
+    put_all(connection, principals, [row._asdict() for row in ended])
+
+
+def _recognised(rows: Iterable[Principal], entry: KeyHolder, file_name: str) -> Principal | None:
     def candidates() -> Iterator[Principal]:
         has_id = entry.id is not None
         yield from (row for row in rows if has_id and row.declared_id == entry.id)
         yield from (row for row in rows if row.key_sha256 == entry.digest and not (has_id and row.declared_id))
         # With no `id` to go by, a key that changes while the name stays in the file is the same holder's.
         yield from (row for row in rows if row.ended is None and row.declared_id is None and not has_id)
+        # Another file found their belongings, and could not know that this one lists them.
+        yield from (row for row in rows if not (row.key_sha256 or has_id) and row.listed_in not in (None, file_name))
 
     return next(candidates(), None)
 

@@ -61,16 +61,18 @@ class StateDirectory:
         """One of KEY_NAMES, made on first use. Raises `SetupError` if it is not the one that was used here before."""
         if name in self._in_use:
             return self._in_use[name]
-        if loss := self._loss_of(name):
-            raise SetupError(
-                f"In {self.root}, {name} {loss}. Put the right one back, or run `wicket recover` to go on without it: "
-                f"then {_COST_OF_LOSING[name]}."
-            )
+        self._refuse_if_lost(name)
         key = self._shared_keys[name] if self.cluster else self.own_key(name)
         # A command can reach a cluster from any machine, and should leave nothing there.
         if self.cluster is None or _CLUSTERED in self._in_use:
             self._vouch_for(name, key)
         return key
+
+    def check_keys(self) -> None:
+        """Raises what a start would, and makes nothing. A cluster's keys are in its database, which is not asked."""
+        for name in () if self.cluster else KEY_NAMES:
+            if name not in self._spare_keys:
+                self._refuse_if_lost(name)
 
     def holds(self, name: str) -> bool:
         """Whether this key or database has been made."""
@@ -154,6 +156,13 @@ class StateDirectory:
         if not key:
             raise SetupError(f"{path} is empty. Put the right one back.")
         return self._in_use.setdefault(name, key)
+
+    def _refuse_if_lost(self, name: str) -> None:
+        if loss := self._loss_of(name):
+            raise SetupError(
+                f"In {self.root}, {name} {loss}. Put the right one back, or run `wicket recover` to go on without it: "
+                f"then {_COST_OF_LOSING[name]}."
+            )
 
     def _loss_of(self, name: str) -> str | None:
         """What has happened to one of KEY_NAMES, if anything."""
