@@ -24,7 +24,7 @@ def as_on_a_new_machine(wicket):
 
 
 def dependencies(wicket):
-    return [text_of(wicket.host().call(f"{name}__dependency")) for name in SERVERS]
+    return [wicket.host().call(f"{name}__dependency")["content"][0]["text"] for name in SERVERS]
 
 
 def test_the_locked_tree_runs_until_it_is_upgraded(wicket, registry):

@@ -121,7 +121,7 @@ def test_an_own_token_is_used_until_disconnected_and_survives_a_new_key(gateway)
     gateway.run("rekey")
     (gateway.state / "tokens.key").unlink()
     gateway.restart()
-    assert host.text(tool) == "ann"
+    assert host.text(tool).startswith("ann\n[Note from the gateway: own was started afresh")
     submit(browser(gateway, "ann"), "/ui/disconnect", server="own")
     assert "/ui/connections/own" in host.refusal(tool)
 

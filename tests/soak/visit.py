@@ -42,7 +42,8 @@ class Visit:
         is_disk_full = disk_before % 2 == 1 or disk_before != self.stage.disk_changes
         self.ledger.note(self.mark, Told(self.caller, answer := _answer_in(response), is_disk_full))
         self.require(response is not None, f"{tool} got no response")
-        return text_of(response["result"]) if answer == "ok" else None
+        # The gateway's note that a server was started afresh comes in a block of its own, after this one.
+        return response["result"]["content"][0]["text"] if answer == "ok" else None
 
     def send_unread(self, tool, *, share=1.0, **arguments):
         """Sends that share of a request, on a connection that is never read."""

@@ -6,6 +6,7 @@ import re
 import subprocess
 import time
 from contextlib import ExitStack, asynccontextmanager
+from copy import deepcopy
 
 import httpx2
 from mcp import Client
@@ -52,7 +53,7 @@ class Gateway:
 
     def configure(self, servers, personas=None, callers=None, **settings):
         """Each persona has a caller of its name; `other` is a second admin."""
-        personas = PERSONAS | (personas or {})
+        personas = deepcopy(PERSONAS) | (personas or {})
         holders = {name: {"persona": name} for name in personas} | {"other": {"persona": "admin"}}
         holders["admin"]["roles"] = holders["other"]["roles"] = ["auditor", "approver"]
         self.config = {
