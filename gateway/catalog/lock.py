@@ -55,9 +55,10 @@ def write_lock(path: Path, lock: Lock) -> None:
 
 
 def covers(offer: Offer, settings: Server) -> bool:
-    """Whether the entry was locked from the package that is configured now, or both have none."""
+    """Whether the entry was locked from the package and constraints that are configured now, or both have none."""
     spec, tree = Spec.of(settings), offer.tree
-    return (spec and (spec.registry, str(spec))) == (tree and (tree.registry, tree.spec))
+    configured = spec and (spec.registry, str(spec), set(settings.constraints))
+    return configured == (tree and (tree.registry, tree.spec, set(tree.constraints)))
 
 
 def _check_tree(server: str, offer: Offer) -> None:

@@ -1,11 +1,13 @@
-"""`wicket lock` and `wicket install`."""
+"""`wicket lock`, `wicket install` and `wicket outdated`."""
 
 import sys
 from pathlib import Path
 
 import click
 
-from gateway.cli.common import config_option, json_option, load_setup, one_of, run, say
+from gateway.cli.common import config_option, json_option, load_setup, one_of, print_json, print_table, run, say
+from gateway.config.problems import SetupError
+from gateway.protocol.text import printable
 
 
 @click.command()
@@ -49,4 +51,26 @@ def install(servers: tuple[str, ...], path: Path) -> None:
     say("Every package is installed.")
 
 
-COMMANDS = (lock, install)
+@click.command()
+@click.argument("servers", nargs=-1, metavar="[SERVER]...")
+@config_option
+@json_option
+def outdated(servers: tuple[str, ...], path: Path, as_json: bool) -> None:
+    """List the servers whose npm or PyPI package has a newer version. Nothing is changed."""
+    from gateway.locking.outdated import newer_releases
+
+    setup = load_setup(path)
+    enabled = setup.config.enabled_servers
+    releases = run(newer_releases(setup, [one_of("enabled server", name, enabled) for name in servers or enabled]))
+    if as_json:
+        print_json(releases)
+    elif rows := [(each.server, each.package, each.current, each.newest) for each in releases if each.newest]:
+        print_table(("SERVER", "PACKAGE", "CURRENT", "NEWEST"), rows)
+        say(f"To upgrade one, change its version in {setup.path} and run `{setup.command('lock')}`.")
+    elif not releases:
+        say("No package has a newer version.")
+    if failures := [f"{each.server}: {each.error}." for each in releases if each.error]:
+        raise SetupError("\n".join(map(printable, failures)))
+
+
+COMMANDS = (lock, install, outdated)

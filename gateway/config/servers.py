@@ -12,7 +12,7 @@ from gateway.config.credentials import Auth, CallerHeader, ClientTls, header_nam
 from gateway.config.guards import Rule, Throttle
 from gateway.config.overrides import ToolSettings
 from gateway.config.section import Filter, ToolClass, written
-from gateway.config.supply import NpmPackage, PypiPackage, Sandbox
+from gateway.config.supply import NpmPackage, PypiPackage, Sandbox, Spec, check_constraints
 from gateway.config.units import (
     AnyCase,
     Duration,
@@ -28,8 +28,8 @@ _REMOTE_ONLY = ("headers", "auth", "caller_header", "tls", "proxy")
 _NOT_FOR = {
     "npm": _REMOTE_ONLY,
     "pypi": _REMOTE_ONLY,
-    "command": (*_REMOTE_ONLY, "bin", "install_scripts"),
-    "url": ("args", "env", "cwd", "sandbox", "bin", "install_scripts", "replica"),
+    "command": (*_REMOTE_ONLY, "bin", "constraints", "install_scripts"),
+    "url": ("args", "env", "cwd", "sandbox", "bin", "constraints", "install_scripts", "replica"),
 }
 
 
@@ -42,6 +42,8 @@ class Server(Throttle, Filter):
     """A package to install and run, such as `name==1.2.3`."""
     bin: str | None = None
     """Which of the package's programs to run, if it has several."""
+    constraints: Strings = ()
+    """Ranges that the package's dependencies are held to, such as `mcp<2` for `pypi` or `zod@^3` for `npm`."""
     install_scripts: bool = False
     """Whether installing may run the packages' own code: npm scripts, or building a Python package from source."""
     sandbox: Sandbox | None = None
@@ -171,6 +173,8 @@ class Server(Throttle, Filter):
         source = sources[0]
         if misplaced := [name for name in _NOT_FOR[source] if getattr(self, name)]:
             raise ValueError(f"`{misplaced[0]}` has no effect on a `{source}` server. Remove it")
+        if package := Spec.of(self):
+            check_constraints(package, self.constraints)
         if self.enabled and self.transport == "sse" and (source != "url" or self.era == "stateless"):
             raise ValueError("`transport: sse` is only for a `url` server of the session era. Remove it")
         if self.isolation == "shared" and self.roots == "host":

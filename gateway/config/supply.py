@@ -52,11 +52,28 @@ class Spec:
     def is_exact(self) -> bool:
         return re.fullmatch(_EXACT[self.registry], self.wanted) is not None
 
+    @property
+    def version(self) -> str:
+        """The version of an exact one."""
+        return self.wanted.lstrip("@= ")
+
     def at(self, version: str) -> Self:
         return replace(self, wanted=_BEFORE_VERSION[self.registry] + version)
 
     def __str__(self) -> str:
         return self.name + self.extras + self.wanted
+
+
+def check_constraints(package: Spec, constraints: tuple[str, ...]) -> None:
+    named = {package.name}
+    for text in constraints:
+        spec = Spec.parse(package.registry, text)
+        if not spec or not spec.wanted or spec.extras:
+            example = "zod@^3" if package.registry == "npm" else "mcp<2"
+            raise ValueError(f'the constraint {text!r} is not a name with a range. Write it like "{example}"')
+        if spec.name in named:
+            raise ValueError(f"the constraint {text!r} names a package whose version is already given. Keep one")
+        named.add(spec.name)
 
 
 def _package_in(registry: Registry, example: str) -> AfterValidator:

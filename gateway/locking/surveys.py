@@ -14,6 +14,7 @@ from gateway.config.loading import Setup
 from gateway.config.problems import Problem, SetupError
 from gateway.config.supply import Spec
 from gateway.locking.pins import unpinned
+from gateway.locking.remedies import remedies
 from gateway.packages.installers import PackageError
 from gateway.packages.registries import resolve
 from gateway.packages.working_folder import is_packaged, tie_to_folder
@@ -52,7 +53,7 @@ async def survey_servers(
             return locked.tree
         if resolving == "none":
             raise PackageError(f"{spec} is not locked. Run `{setup.command('lock')} {name}`")
-        return await resolve(spec, scripts=settings.install_scripts)
+        return await resolve(spec, scripts=settings.install_scripts, constraints=settings.constraints)
 
     async def ask(name: str) -> Offer | SetupError:
         locked = lock.servers.get(name)
@@ -69,6 +70,7 @@ async def survey_servers(
         except UpstreamFailure as failure:
             last_words = [f"    {line}" for line in list(upstream.stderr)[-_STDERR_SHOWN:]]
             lines = [setup.describe(Problem(("servers", name), f"{failure}.")), *last_words]
+            lines += remedies(upstream.settings, tree, upstream.stderr)
             return SetupError("\n".join(printable(mask(line)) for line in lines))
         if objection := version_objection(upstream.settings, None, offer.version):
             return failed(Problem(("servers", name, "version"), f"{objection}. Change one of the two."))

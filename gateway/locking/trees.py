@@ -15,9 +15,14 @@ def tree_changes(old: Tree | None, new: Tree | None) -> Iterator[str]:
         yield f"- packages of {old.spec}"
     elif new:
         yield f"+ packages of {new.spec}: {len(new.packages)} with hashes"
-    scripted = [name for name, entry in (new.packages if new else {}).items() if entry.get("hasInstallScript")]
-    if scripted:
+    if new and new.constraints != (old.constraints if old else ()):
+        yield f"  constraints: {', '.join(new.constraints) or 'none'}"
+    if new and (scripted := with_install_scripts(new)):
         yield f"  ! install scripts, which run only with `install_scripts`: {', '.join(scripted)}"
+
+
+def with_install_scripts(tree: Tree) -> list[str]:
+    return [name for name, entry in tree.packages.items() if entry.get("hasInstallScript")]
 
 
 def _package_changes(old: Tree, new: Tree) -> Iterator[str]:

@@ -24,11 +24,18 @@ async def newest_version(spec: Spec, scratch: Path) -> str:
     found = json.loads(await _npm(scratch, "view", "--json", str(spec), "version") or "[]")
     if not found:
         raise PackageError(f"the registry has no {spec}. Check the name and version")
-    return str(found[-1] if isinstance(found, list) else found)
+    return str(max(found, key=version_order) if isinstance(found, list) else found)
 
 
-async def resolve(spec: Spec, scratch: Path, scripts: bool) -> Tree:
-    _write_manifest(spec, scratch)
+def version_order(version: str) -> tuple[object, ...]:
+    """By Semantic Versioning: a pre-release comes before its release, and its numbers before its words."""
+    release, _, early = version.partition("+")[0].partition("-")
+    labels = [(0, int(label)) if label.isdigit() else (1, label) for label in early.split(".")]
+    return [int(number) for number in release.split(".")], not early, labels
+
+
+async def resolve(spec: Spec, scratch: Path, scripts: bool, constraints: tuple[str, ...]) -> Tree:
+    _write_manifest(spec, constraints, scratch)
     await _npm(scratch, "install", "--package-lock-only", "--ignore-scripts")
     entries = json.loads((scratch / "package-lock.json").read_bytes())["packages"]
     packages = {
@@ -37,12 +44,15 @@ async def resolve(spec: Spec, scratch: Path, scripts: bool) -> Tree:
         if place
     }
     _require_hashes(packages)
-    return Tree(registry="npm", spec=str(spec), packages=packages)
+    return Tree(registry="npm", spec=str(spec), constraints=constraints, packages=packages)
 
 
 async def install(spec: Spec, tree: Tree, folder: Path, scripts: bool) -> None:
     _require_hashes(tree.packages)
-    entries = {"": _write_manifest(spec, folder)} | {_MODULES + place: entry for place, entry in tree.packages.items()}
+    # From version 12, npm runs the scripts of only those packages that the manifest names.
+    names = (entry.get("name") or place.rpartition(_MODULES)[2] for place, entry in tree.packages.items())
+    manifest = _write_manifest(spec, tree.constraints, folder, allowScripts=dict.fromkeys(names, scripts))
+    entries = {"": manifest} | {_MODULES + place: entry for place, entry in tree.packages.items()}
     (folder / "package-lock.json").write_text(json.dumps({"lockfileVersion": 3, "packages": entries}))
     try:
         await _npm(folder, "ci", f"--ignore-scripts={str(not scripts).lower()}")
@@ -65,8 +75,14 @@ def receipts(folder: Path) -> list[Path]:
     return list(folder.glob(f"{_MODULES}.package-lock.json"))
 
 
-def _write_manifest(spec: Spec, folder: Path) -> dict[str, Any]:
-    manifest = {"name": "wicket-server", "dependencies": {spec.name: spec.wanted.removeprefix("@")}}
+def _write_manifest(spec: Spec, constraints: tuple[str, ...], folder: Path, **more: object) -> dict[str, Any]:
+    held = filter(None, (Spec.parse("npm", text) for text in constraints))
+    manifest = {
+        "name": "wicket-server",
+        "dependencies": {spec.name: spec.wanted.removeprefix("@")},
+        "overrides": {each.name: each.wanted.removeprefix("@") for each in held},
+        **more,
+    }
     (folder / "package.json").write_text(json.dumps(manifest))
     return manifest
 
@@ -84,5 +100,5 @@ async def _npm(folder: Path, *arguments: str) -> str:
     npm = shutil.which("npm")
     if npm is None:
         raise PackageError("npm was not found. Install Node.js, and put it on the PATH")
-    advice = "Check the package's name and version, and npm's registry and proxy settings"
+    advice = "Check the package's name, version and `constraints`, and npm's registry and proxy settings"
     return await run_installer([npm, *arguments, f"--prefix={folder}", *_OPTIONS], folder, advice)

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from uv import find_uv_bin
 
 from gateway.config.supply import Spec
@@ -26,15 +27,20 @@ async def newest_version(spec: Spec, scratch: Path) -> str:
     return str(next(iter(packages.values()))["version"])
 
 
-async def resolve(spec: Spec, scratch: Path, scripts: bool) -> Tree:
-    options = ["--universal", "--generate-hashes", *_building(scripts)]
+def version_order(version: str) -> Version:
+    return Version(version)
+
+
+async def resolve(spec: Spec, scratch: Path, scripts: bool, constraints: tuple[str, ...]) -> Tree:
+    (held := scratch / "constraints.in").write_text("".join(f"{Spec.parse('pypi', text)}\n" for text in constraints))
+    options = ["--universal", "--generate-hashes", "--constraints", held.as_uri(), *_building(scripts)]
     try:
         python, packages = _OLDEST_PYTHON, await _compile(spec, scratch, _OLDEST_PYTHON, *options)
     except PackageError:
         if _THIS_PYTHON == _OLDEST_PYTHON:
             raise
         python, packages = _THIS_PYTHON, await _compile(spec, scratch, _THIS_PYTHON, *options)
-    return Tree(registry="pypi", spec=str(spec), python=python, packages=packages)
+    return Tree(registry="pypi", spec=str(spec), constraints=constraints, python=python, packages=packages)
 
 
 async def install(spec: Spec, tree: Tree, folder: Path, scripts: bool) -> None:
@@ -104,7 +110,7 @@ async def _compile(spec: Spec, scratch: Path, python: str, *options: str) -> dic
 
 async def _uv(*arguments: str) -> str:
     advice = (
-        "Check the package's name and version, and uv's index and proxy settings. "
+        "Check the package's name, version and `constraints`, and uv's index and proxy settings. "
         "A package without a wheel needs `install_scripts: true`"
     )
     # An empty folder, so that the settings of a project around the state directory do not apply.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Protocol
+from typing import Any, Protocol
 
 from gateway.config.supply import Registry, Spec
 from gateway.packages import npm, pypi
@@ -21,7 +21,10 @@ _REMINDER_SECONDS = 10
 class Client(Protocol):
     async def newest_version(self, spec: Spec, scratch: Path) -> str: ...
 
-    async def resolve(self, spec: Spec, scratch: Path, scripts: bool) -> Tree: ...
+    def version_order(self, version: str) -> Any:
+        """A key that sorts versions from the oldest to the newest."""
+
+    async def resolve(self, spec: Spec, scratch: Path, scripts: bool, constraints: tuple[str, ...]) -> Tree: ...
 
     async def install(self, spec: Spec, tree: Tree, folder: Path, scripts: bool) -> None: ...
 
@@ -46,9 +49,9 @@ async def pinned(spec: Spec) -> Spec:
         return spec.at(await CLIENTS[spec.registry].newest_version(spec, Path(scratch)))
 
 
-async def resolve(spec: Spec, *, scripts: bool) -> Tree:
+async def resolve(spec: Spec, *, scripts: bool, constraints: tuple[str, ...]) -> Tree:
     with TemporaryDirectory() as scratch, progress(f"Resolving {spec}"):
-        return await CLIENTS[spec.registry].resolve(spec, Path(scratch).resolve(), scripts)
+        return await CLIENTS[spec.registry].resolve(spec, Path(scratch).resolve(), scripts, constraints)
 
 
 @contextmanager

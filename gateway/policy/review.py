@@ -9,6 +9,7 @@ from gateway.catalog.entries import Entry
 from gateway.catalog.lock import covers
 from gateway.config.problems import Location, Problem, choose_from
 from gateway.config.section import Filter
+from gateway.config.supply import Spec
 from gateway.policy.audited import audited_names
 from gateway.policy.decision import Policy
 from gateway.policy.filters import compile_globs
@@ -30,7 +31,10 @@ def lock_errors(policy: Policy, lock_command: str) -> Iterator[Problem]:
         elif not covers(offer, server):
             was = offer.tree.spec if offer.tree else "no package"
             now = server.npm or server.pypi or "none"
-            yield Problem(("servers", name), f"the lock has {was}, and this names {now}. Run `{lock_command} {name}`.")
+            cause = f"the lock has {was}, and this names {now}"
+            if offer.tree and was == str(Spec.of(server)):
+                cause = f"its `constraints` differ from the lock's, which are {list(offer.tree.constraints)}"
+            yield Problem(("servers", name), f"{cause}. Run `{lock_command} {name}`.")
         elif objection := version_objection(server, None, offer.version):
             fix = f"Change `version`, or run `{lock_command} {name}`."
             yield Problem(("servers", name, "version"), f"when it was locked {objection}. {fix}")

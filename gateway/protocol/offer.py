@@ -25,6 +25,7 @@ class Tree(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaul
 
     registry: Literal["npm", "pypi"]
     spec: str
+    constraints: tuple[str, ...] = ()
     # The oldest Python that it serves.
     python: Annotated[str, msgspec.Meta(pattern=r"^\d+\.\d+$")] | None = None
     packages: dict[str, dict[str, Any]]
