@@ -60,6 +60,8 @@ ORDINARY = {
     "SSH_KEY": "id_ed25519",
     "NEO4J_AUTH": "neo4j/password",
     "AUTHENTICATION": "service-account",
+    "SQL_AUTHENTICATION": "ActiveDirectoryDefault",
+    "AZURE_AUTH": "DefaultAzureCredential",
     "TWILIO_ACCOUNT_SID": f"AC{noise(32, HEX[3:])}",
     "LLM": "Qwen/Qwen2.5-Coder-32B-Instruct",
 }
@@ -99,6 +101,7 @@ def test_ordinary_values_are_left_alone_wherever_they_are_configured(tmp_path):
         ("SMTP_PASSWORD_PROD", "{}", "wqzkfmbtrlxcvnhp"),
         ("DB_PASSWORD", "{}", "CorrectHorseBatteryStaple"),
         ("DB_PASSWORD", "{}", "HGKQZMXUNAVI"),
+        ("DB_PASSWORD", "{}", "Xk9mQ2vLw8Zr4Tb7.key"),
         ("DB_PASSWORD", "{}", "837462918374651"),
         ("DB_PASS_PROD", "{}", "Summer2024"),
         ("DB_PASSWORD_USER", "{}", "Summer2024!"),

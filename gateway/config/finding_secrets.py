@@ -163,7 +163,9 @@ def _pairs(value: str) -> list[tuple[str, str]]:
 def _is_a_path(value: str) -> bool:
     """One base64 token in 64 starts with a slash."""
     if _FILE_NAME.fullmatch(value):
-        return True
+        # A password can end like a file's name too.
+        stem = value.rpartition(".")[0]
+        return not stem.isalnum() or is_an_identifier(stem)
     return bool(_PATH.fullmatch(value)) and (
         "." in value or value.islower() or os.path.exists(os.path.dirname(value).rstrip("/"))
     )

@@ -69,7 +69,8 @@ _STOCK_PART = _any_of(
     r"(?:admin|root|user|test|testing|demo|dev|local|example|sample|dummy|fake|default|placeholder|guest)\d* "
     r"(?:postgres|mysql|redis|mongo|minio|oracle|qwerty|abc|python|oauth|base|sha|utf)\d+ not no none needed required "
     r"replace insert enter todo goes in production for only a the this "
-    r"app db server client bearer access auth lm studio hello world x+ sk \d neo4j\d* service account azure cli"
+    r"app db server client bearer access auth lm studio hello world x+ sk \d neo4j\d* service account azure cli "
+    r"activedirectory[a-z]+ defaultazurecredential managedidentity"
 )
 
 
