@@ -206,5 +206,13 @@ def test_two_files_on_one_state_directory_leave_each_others_callers_alone(wicket
     twin = other.run("key", "twin", "--persona", "admin").stdout.strip()
     assert "diary" in files_of(other.start().host("visitor"))
     assert "notes" not in files_of(host_with(other, twin)) and "notes" in files_of(first)
-    assert "Applied" in wicket.run("key", "reader", "--replace").stderr
+    said = wicket.run("key", "reader", "--replace").stderr
+    assert "Applied by 1 running" in said and "reads other.yaml, whose keys are unchanged" in said
     assert not list(wicket.state.glob("servers/files/former"))
+
+
+def test_a_key_replaced_in_a_copy_of_the_file_is_not_called_applied(wicket):
+    wicket.serve({})
+    (wicket.folder / "copy.yaml").write_bytes(wicket.path.read_bytes())
+    said = wicket.run("key", "reader", "--replace", "--config", "copy.yaml", status=1).stderr
+    assert "Not applied" in said and me(wicket, key_of("reader")).status_code == 200

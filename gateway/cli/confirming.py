@@ -29,8 +29,7 @@ def confirm(path: Path, *, stamp: tuple[str, int] | None = None, keys: bool = Fa
         # A gateway of an earlier version does not say.
         applied = gateway.get("applied", {})
         has_blocks = stamp is None or (applied.get("store") == stamp[0] and applied["changes"] >= stamp[1])
-        # A gateway on another file in this state directory has other keys.
-        needs_keys = keys and gateway.get("file", path.name) == path.name
+        needs_keys = keys and gateway not in apart
         return has_blocks and (not needs_keys or applied.get("keys", "") in (None, digest_of(path.read_bytes())))
 
     while True:
@@ -43,12 +42,23 @@ def confirm(path: Path, *, stamp: tuple[str, int] | None = None, keys: bool = Fa
                 f"Cannot tell whether a running gateway has applied this. None uses {place}, but {path} has errors "
                 f"that may hide where its state is kept. Mend what `{setup.command('check')}` finds, and try again."
             )
+        apart = _on_other_files(gateways, path) if keys and not state.cluster else []
         is_unlisted = not gateways and _is_listening(setup)
         if not is_unlisted and all(map(has_applied, gateways)):
-            return _report(gateways, place, keys)
+            for gateway in apart:
+                say(
+                    f"warning: the gateway with pid {gateway['pid']} reads {gateway['file']}, whose keys are unchanged."
+                )
+            return _report([gateway for gateway in gateways if stamp or gateway not in apart], place, keys)
         if time.monotonic() > deadline:
             raise _not_applied(setup, gateways, has_applied)
         time.sleep(_POLL_SECONDS)
+
+
+def _on_other_files(gateways: list[Status], path: Path) -> list[Status]:
+    """They have other keys. But if no gateway reads `path`, it may be a copy of the file that was meant."""
+    others = [gateway for gateway in gateways if gateway.get("file", path.name) != path.name]
+    return others if len(others) < len(gateways) else []
 
 
 def _report(gateways: list[Status], place: str, keys: bool) -> None:
