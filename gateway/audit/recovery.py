@@ -2,8 +2,11 @@
 
 import time
 
+from gateway.audit.chain import load_key
 from gateway.audit.damage import acknowledge
+from gateway.audit.journal import JournalUnavailable, fields
 from gateway.audit.recording import recording
+from gateway.audit.verify import ACKNOWLEDGED, Doubt, survey
 from gateway.config.problems import SetupError
 from gateway.config.schema import Audit
 from gateway.environment import operator_name
@@ -31,3 +34,21 @@ def recover_journal_and_keys(state: StateDirectory, settings: Audit) -> list[str
         for name, loss in given_up.items():
             journal.event("key_given_up", caller=operator_name(), name=name, cause=loss)
     return list(given_up.values())
+
+
+def acknowledge_doubts(state: StateDirectory, settings: Audit) -> list[Doubt]:
+    """Records that the operator accepts each doubt that `verify` has now, and returns those."""
+    _, doubts = survey(state, load_key(settings, state, create=False))
+    if not doubts:
+        return []
+    with recording(state, settings) as (journal, shipper):
+        try:
+            for doubt in doubts:
+                # The gateway wrote this text, and `verify` would not know a place that had been masked.
+                record = {"caller": operator_name(), "name": doubt.place, "cause": doubt.cause}
+                journal.record(ACKNOWLEDGED.encode(), fields(record))
+        except JournalUnavailable as error:
+            raise SetupError(f"Cannot record this in the audit journal: {error}. Mend that, and try again.") from None
+    if shipper and shipper.failure:
+        raise SetupError(f"This is recorded in {state.root}, but not yet in the cluster: {shipper.failure}")
+    return doubts

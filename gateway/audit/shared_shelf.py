@@ -115,6 +115,9 @@ class SharedShelf:
             adding = insert(journal_files).values(name=name, chain=chain, **grown)
             connection.execute(adding.on_conflict_do_update(index_elements=["name"], set_=grown))
             _put_heads(connection, heads)
+            # Without any receipt, a chain that is only partly here would pass for one of an earlier version.
+            for receipt, line in Receipt(0).as_head(chain).items():
+                connection.execute(insert(journal_heads).values(name=receipt, line=line).on_conflict_do_nothing())
             return True
 
         return self._database.write(append)

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
@@ -14,6 +14,8 @@ from gateway.audit.shelf import Shelf, shelf_of
 from gateway.config.problems import SetupError
 from gateway.store.index import open_index
 from gateway.store.state import StateDirectory
+
+ACKNOWLEDGED: Final = "doubt_acknowledged"
 
 _MAX_PROBLEMS = 100
 _DAMAGED = DAMAGED.decode()
@@ -28,15 +30,26 @@ class _Link(msgspec.Struct):
     key_id: str | None = None
     name: Any = None
     reason: Any = None
+    caller: Any = None
+    time: Any = None
     unrecorded: dict[str, int] = {}
 
 
 _read_link = msgspec.json.Decoder(_Link).decode
 
 
+class Doubt(NamedTuple):
+    """A reason why records may be missing, though none that is there is wrong."""
+
+    # It names a chain and a place in it, so that acknowledging one loss does not cover a later one.
+    place: str
+    cause: str
+    remedy: str
+
+
 @dataclass
 class Report:
-    """What `verify` found. It is `ok` while there is neither a problem nor a doubt."""
+    """What `verify` found. It is `ok` while there is no problem, and no doubt that is unacknowledged."""
 
     ok: bool = True
     chains: int = 0
@@ -44,6 +57,8 @@ class Report:
     problems: list[str] = field(default_factory=list)
     # Why records may be missing, though none that is there is wrong.
     doubts: list[str] = field(default_factory=list)
+    # Doubts that an operator has accepted. The records may still be missing.
+    acknowledged: list[str] = field(default_factory=list)
     # Harmless: what a crash or a running gateway leaves.
     notes: list[str] = field(default_factory=list)
 
@@ -51,12 +66,19 @@ class Report:
     def verdict(self) -> str:
         if self.problems:
             return "The journal is broken"
-        return "The journal may be incomplete" if self.doubts else "The journal is intact"
+        if self.doubts:
+            return "The journal may be incomplete"
+        return "The journal may be incomplete, as acknowledged" if self.acknowledged else "The journal is intact"
 
-    def doubt(self, reason: str) -> None:
+    def doubt(self, doubt: Doubt) -> None:
         self.ok = False
         if len(self.doubts) < _MAX_PROBLEMS:
-            self.doubts.append(reason)
+            last_resort = "To accept the loss, run `wicket recover --accept-missing`"
+            self.doubts.append(f"{doubt.place}: {doubt.cause}. {doubt.remedy}. {last_resort}")
+
+    def acknowledge(self, doubt: Doubt, by: str) -> None:
+        if len(self.acknowledged) < _MAX_PROBLEMS:
+            self.acknowledged.append(f"{doubt.place}: {doubt.cause}. Accepted by {by}")
 
     def fail(self, problem: str) -> None:
         self.ok = False
@@ -65,7 +87,12 @@ class Report:
 
 
 def verify(state: StateDirectory, key: AuditKey) -> Report:
-    report = Report()
+    return survey(state, key)[0]
+
+
+def survey(state: StateDirectory, key: AuditKey) -> tuple[Report, list[Doubt]]:
+    """The report, and every doubt that nobody has acknowledged."""
+    report, doubts, acknowledged = Report(), list[Doubt](), dict[str, str]()
     shelf, chains = shelf_of(state), dict[str, list[str]]()
     unconfirmed = shelf.unconfirmed()
     # Marks and heads are read first: a running gateway's journal can then only be ahead of them.
@@ -81,18 +108,21 @@ def verify(state: StateDirectory, key: AuditKey) -> Report:
         check = _ChainCheck(shelf, chain, key, report, marks.get(chain))
         check.run(chains.get(chain, []), heads.get(chain))
         if chain in unconfirmed and check.is_open:
-            report.doubt(
-                f"{chain}: its process was killed or is not shipping, so its last records may be missing. "
-                "Start that replica, or run `wicket migrate` on its state directory"
-            )
+            cause = "its process was killed or is not shipping, so its last records may be missing"
+            remedy = "Start that replica, or run `wicket migrate` on its state directory"
+            doubts.append(Doubt(f"{chain} after record {check.highest}", cause, remedy))
         if check.head_lost_at and not state.cluster:
-            report.doubt(
-                f"{check.head_lost_at}: heads/ was damaged before this record, so other chains may have gone "
-                "without a trace. Compare with a backup, or with what was forwarded"
-            )
+            cause = "heads/ was damaged before this record, so other chains may have gone without a trace"
+            doubts.append(Doubt(check.head_lost_at, cause, "Compare with a backup, or with what was forwarded"))
+        acknowledged |= check.acknowledged
+    for doubt in doubts:
+        if by := acknowledged.get(doubt.place):
+            report.acknowledge(doubt, by)
+        else:
+            report.doubt(doubt)
     for stray in shelf.strays():
         report.fail(f"{stray}: this is not a journal file's name; it was renamed or put here")
-    return report
+    return report, [doubt for doubt in doubts if doubt.place not in acknowledged]
 
 
 def _marks(state: StateDirectory, report: Report) -> dict[str, Head]:
@@ -116,16 +146,18 @@ class _ChainCheck:
         self._report = report
         self._head: Head | None = None
         self._seq = 0
-        self._highest = 0
+        self.highest = 0
         self._previous: bytes | None = FIRST_PREVIOUS
         self._closed = False
         # Where the chain records that its head was deleted or replaced.
         self.head_lost_at: str | None = None
+        # Who acknowledged a doubt in this chain, and when, by the doubt's place.
+        self.acknowledged: dict[str, str] = {}
 
     @property
     def is_open(self) -> bool:
         """Whether it lacks the record of its process's stop, and has not expired as a whole."""
-        return not self._closed and not (self._expired and self._expired == self._highest)
+        return not self._closed and not (self._expired and self._expired == self.highest)
 
     def run(self, names: list[str], head_line: bytes | None) -> None:
         fail = self._report.fail
@@ -141,8 +173,8 @@ class _ChainCheck:
                     fail(f"{name}: it cannot be read past record {self._seq}: {error}")
         if head is None:
             fail(f"{self._chain}: its head in heads/ is {'altered' if head_line else 'missing'}")
-        if (end := max(head.seq if head else 0, self._mark.seq if self._mark else 0)) > self._highest:
-            fail(f"{self._chain}: {_span(self._highest + 1, end)} missing from the end")
+        if (end := max(head.seq if head else 0, self._mark.seq if self._mark else 0)) > self.highest:
+            fail(f"{self._chain}: {_span(self.highest + 1, end)} missing from the end")
         elif names and not self._closed:
             self._report.notes.append(f"{names[-1]}: not closed; its gateway is running, or was killed")
 
@@ -156,7 +188,7 @@ class _ChainCheck:
         if last is None or last.seq <= self._seq:
             return False
         self._report.notes.append(f"{self._chain}: {_span(self._seq + 1, last.seq)} past `audit.retention`")
-        self._expired = self._seq = self._highest = last.seq
+        self._expired = self._seq = self.highest = last.seq
         self._previous = last.last.encode()
         return True
 
@@ -195,9 +227,9 @@ class _ChainCheck:
             fail(f"{where}: written under another key ({link.key_id}). Set `audit.key` to that key")
             return False
 
-        if link.seq > self._highest + 1 and link.seq > self._seq + 1:
-            fail(f"{where}: {_span(self._highest + 1, link.seq - 1)} missing or out of order before this line")
-        elif link.seq <= self._highest:
+        if link.seq > self.highest + 1 and link.seq > self._seq + 1:
+            fail(f"{where}: {_span(self.highest + 1, link.seq - 1)} missing or out of order before this line")
+        elif link.seq <= self.highest:
             fail(f"{where}: record {link.seq} is out of order or repeated")
         elif link.seq == self._seq + 1 and not self._is_genuine(link, line):
             fail(f"{where}: record {link.seq} was altered")
@@ -209,7 +241,9 @@ class _ChainCheck:
             self._report.notes.append(f"{where}: records that could not be written before this one: {counts}")
         if link.type == _DAMAGED and str(link.name).startswith("heads/"):
             self.head_lost_at = where
-        self._highest = max(self._highest, link.seq)
+        if link.type == ACKNOWLEDGED:
+            self.acknowledged[str(link.name)] = f"{link.caller} at {link.time}"
+        self.highest = max(self.highest, link.seq)
         return True
 
     def _is_genuine(self, link: _Link, line: bytes) -> bool:

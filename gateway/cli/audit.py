@@ -178,7 +178,13 @@ def verify(path: Path, as_json: bool) -> None:
     if as_json:
         print_json(vars(report))
     else:
-        for label, lines in (("note", report.notes), ("UNKNOWN", report.doubts), ("BROKEN", report.problems)):
+        found = {
+            "note": report.notes,
+            "ACKNOWLEDGED": report.acknowledged,
+            "UNKNOWN": report.doubts,
+            "BROKEN": report.problems,
+        }
+        for label, lines in found.items():
             for line in lines:
                 click.echo(printable(f"{label}: {line}"))
         click.echo(f"{report.verdict}: {counted(report.records, 'record')} in {counted(report.chains, 'chain')}.")

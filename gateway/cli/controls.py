@@ -16,6 +16,7 @@ from gateway.protocol.text import printable
 if TYPE_CHECKING:
     from gateway.config.loading import Setup
     from gateway.pipeline.controls import Controls
+    from gateway.store.state import StateDirectory
 
 T = TypeVar("T")
 
@@ -188,17 +189,29 @@ def deny(approval: str, path: Path, note: str | None) -> None:
 
 @click.command()
 @config_option
-def recover(path: Path) -> None:
+@click.option(
+    "--accept-missing", is_flag=True, help="Also record that you accept what `audit verify` says may be missing."
+)
+def recover(path: Path, accept_missing: bool) -> None:
     """Go on after the journal, a key or the database of blocks was deleted, damaged or replaced."""
-    from gateway.audit.recovery import recover_journal_and_keys
+    from gateway.audit.recovery import acknowledge_doubts, recover_journal_and_keys
     from gateway.config.loading import load_essentials
-    from gateway.store import control_database
     from gateway.store.state import open_state
 
     config = load_essentials(path, ("audit",))[0].config
     for loss in recover_journal_and_keys(state := open_state(config), config.audit):
         say(f"Given up: {loss}.")
     say("Gateways that stopped for a damaged journal or key go on. `wicket audit verify` shows what is missing.")
+    _recover_control_database(path, state)
+    if accept_missing:
+        accepted = [f"Accepted: {doubt.place}: {doubt.cause}." for doubt in acknowledge_doubts(state, config.audit)]
+        for line in accepted or ["The journal has no doubt to accept."]:
+            say(line)
+
+
+def _recover_control_database(path: Path, state: "StateDirectory") -> None:
+    from gateway.store import control_database
+
     if (done := control_database.recover(state)) is None:
         return say("The database of blocks and approvals is in order, so nothing was changed in it.")
 

@@ -142,6 +142,8 @@ class Views:
             raise SetupError(f"The journal is broken. {'. '.join(report['problems'][:5])}.")
         if report["doubts"]:
             raise SetupError(f"The journal may be incomplete. {'. '.join(report['doubts'][:5])}.")
+        if report["acknowledged"]:
+            return f"The journal may be incomplete, as acknowledged. {'. '.join(report['acknowledged'][:5])}."
         return "The journal is intact: {records:,} records, in {chains:,} chains.".format_map(report)
 
     async def block(self, visit: Visit, form: Query) -> str:
