@@ -82,6 +82,17 @@ def removed_and_added_while_the_file_is_refused(wicket):
     return key_of("second")
 
 
+def removed_as_the_file_is_renamed(wicket):
+    wicket.stop()
+    entry, wicket.path = wicket.config["callers"].pop("careful"), wicket.path.rename(wicket.folder / "wicket.yml")
+    wicket.env["WICKET_CONFIG"] = str(wicket.path)
+    wicket.save()
+    wicket.start()
+    wicket.config["callers"]["careful"] = entry | {"key": key_of("second")}
+    wicket.save()
+    return key_of("second")
+
+
 def replaced_on_another_machine(wicket):
     """The gateway sees one edit, in which the name never leaves the file."""
     wicket.stop()
@@ -100,6 +111,7 @@ def replaced_on_another_machine(wicket):
         revoked_and_given_out_again,
         removed_and_added_across_a_restart,
         removed_and_added_while_the_file_is_refused,
+        removed_as_the_file_is_renamed,
         replaced_on_another_machine,
     ],
 )

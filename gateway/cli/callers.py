@@ -78,7 +78,7 @@ def key(
             callers[name]["expires"] = end
 
     async def make_way(controls: "Controls", _: str) -> None:
-        await controls.vacate(name, path.name, has_files=name in owners_of_folders(open_state(setup.config)))
+        await controls.vacate(name, str(path.absolute()), has_files=name in owners_of_folders(open_state(setup.config)))
         if any((block["kind"], block["name"]) == ("caller", name) for block in await controls.blocks()):
             say(f"warning: {name} is blocked. The key works after `{setup.command('unblock')} caller {name}`.")
 

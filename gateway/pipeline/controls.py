@@ -84,9 +84,9 @@ class Controls:
         self._record("revoke", by, name=name, approvals=done.approvals, tokens=done.tokens, cause=cause)
         return done
 
-    async def vacate(self, name: str, file_name: str, *, has_files: bool) -> None:
+    async def vacate(self, name: str, file: str, *, has_files: bool) -> None:
         """Whoever has this name next inherits nothing, even if no gateway saw its last holder go."""
-        await self._database.write_off_loop(principals.vacate, name, file_name, has_files)
+        await self._database.write_off_loop(principals.vacate, name, file, has_files)
 
     def recovered(self, by: str, cause: str, block_count: int) -> None:
         self._record("control_recovered", by, cause=cause, count=block_count)

@@ -89,7 +89,7 @@ class Pipeline:
         self.seals, rounds = seals, Rounds(seals, process_of(journal.chain))
         self.events = events = Events(in_force, journal)
         self.decisions = decisions = DecisionsWatch(state, self._blocks_changed, self._identify_callers)
-        self._roster = Roster(state, lambda: decisions.database, journal, in_force.setup.path.name)
+        self._roster = Roster(state, lambda: decisions.database, journal, str(in_force.setup.path.absolute()))
         self._task_ids = task_ids = TaskIds(seals, in_force, lambda: decisions.blocked)
         self.audience = audience = Audience(in_force, task_ids, decisions.shuts_out)
         self.watch = Watch(in_force, audience, events)

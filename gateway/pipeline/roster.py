@@ -27,9 +27,7 @@ _PATIENCE_SECONDS = 2
 class Roster:
     """Gives each caller a lasting id. While the database is out of reach, it goes by what it last read."""
 
-    def __init__(
-        self, state: StateDirectory, database: Callable[[], "Database"], journal: Journal, file_name: str
-    ) -> None:
+    def __init__(self, state: StateDirectory, database: Callable[[], "Database"], journal: Journal, file: str) -> None:
         # Whoever changes the callers in force holds this, from asking for their ids until those are assigned.
         self.changing = asyncio.Lock()
         self.holders: dict[str, Principal] = {}
@@ -39,7 +37,7 @@ class Roster:
         self._state = state
         self._database = database
         self._journal = journal
-        self._file_name = file_name
+        self._file = file
         self._register: Register | None = None
         self._unstored: dict[str, Principal] = {}
 
@@ -62,7 +60,7 @@ class Roster:
             return self.holders
         owners = register.owners | await asyncio.to_thread(owners_of_folders, self._state)
         register = register._replace(principals=register.principals | self._unstored, owners=owners)
-        self.holders, changed = principals.reconcile(register, callers, suspended, self._file_name)
+        self.holders, changed = principals.reconcile(register, callers, suspended, self._file)
         self._unstored |= {row.id: row for row in changed}
         self._register = register._replace(principals=register.principals | self._unstored)
         for row in changed:

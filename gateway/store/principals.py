@@ -5,6 +5,7 @@ name itself for its first holder, and the name with a suffix for each later one.
 """
 
 import hashlib
+import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -30,13 +31,18 @@ class Principal(NamedTuple):
     key_sha256: str | None = None
     # The `id` in their entry, if it has one.
     declared_id: str | None = None
-    # The name of the configuration file that they are in, or are missing from. Several can share a state directory.
+    # The path of the configuration file that they are in, or are missing from. Several can share a state directory.
     listed_in: str | None = None
     since: float = 0
     ended: float | None = None
 
-    def is_active_elsewhere(self, file_name: str) -> bool:
-        return self.ended is None and self.listed_in not in (None, file_name)
+    def is_of_another_file(self, file: str) -> bool:
+        """A file that was only moved or renamed is not another: it has the same name, or its old path is gone."""
+        other = self.listed_in or file
+        return other != file and os.path.basename(other) != os.path.basename(file) and os.path.exists(other)
+
+    def is_active_elsewhere(self, file: str) -> bool:
+        return self.ended is None and self.is_of_another_file(file)
 
 
 class Register(NamedTuple):
@@ -56,7 +62,7 @@ def read_register(connection: Connection) -> Register:
 
 
 def reconcile(
-    register: Register, callers: Mapping[str, KeyHolder], suspended: frozenset[str], file_name: str
+    register: Register, callers: Mapping[str, KeyHolder], suspended: frozenset[str], file: str
 ) -> tuple[dict[str, Principal], list[Principal]]:
     """Who holds each name, given the callers in this file; and the rows that must be stored to say so.
 
@@ -68,27 +74,27 @@ def reconcile(
     for owner in (register.revoked | register.owners) - register.principals.keys():
         name = name_of(owner)
         if name and ":" not in name and name not in by_name and (name not in callers or name in register.revoked):
-            missing_from = None if name in register.revoked else file_name
+            missing_from = None if name in register.revoked else file
             by_name[name].append(Principal(name, name, listed_in=missing_from, ended=now))
 
     # An identity provider's callers are in no file, and have rows only once they have been revoked.
     holders = {name: row for name, rows in by_name.items() for row in rows if ":" in name and row.ended is None}
     for name, entry in callers.items():
         rows = by_name[name]
-        if found := _recognised(rows, entry, file_name):
+        if found := _recognised(rows, entry, file):
             # A key that is still in the file after `revoke` does not bring its holder back.
             holder = found
             if not (found.ended and name in register.revoked):
-                holder = found._replace(key_sha256=entry.digest, declared_id=entry.id, listed_in=file_name, ended=None)
+                holder = found._replace(key_sha256=entry.digest, declared_id=entry.id, listed_in=file, ended=None)
         else:
             # Callers who were there before the first row was written keep their earlier records.
             since = now if rows or register.principals or entry.id else 0
-            holder = Principal(_new_id(name, rows, entry.digest), name, entry.digest, entry.id, file_name, since)
+            holder = Principal(_new_id(name, rows, entry.digest), name, entry.digest, entry.id, file, since)
         holders[name] = holder
 
     known = (row for name, rows in by_name.items() if name not in suspended for row in rows)
     wanted = {row.id: row if row.ended else row._replace(ended=now) for row in known}
-    wanted |= {row.id: row for row in register.principals.values() if row.is_active_elsewhere(file_name)}
+    wanted |= {row.id: row for row in register.principals.values() if row.is_active_elsewhere(file)}
     wanted |= {row.id: row for row in holders.values()}
     return holders, [row for row in wanted.values() if register.principals.get(row.id) != row]
 
@@ -122,10 +128,10 @@ def revoke(connection: Connection, name: str) -> None:
         put_all(connection, principals, [Principal(_new_id(name, rows, ""), name, since=time.time())._asdict()])
 
 
-def vacate(connection: Connection, name: str, file_name: str, has_files: bool) -> None:
+def vacate(connection: Connection, name: str, file: str, has_files: bool) -> None:
     """For a name that is about to be added to this file, whose last holder may have left with no gateway looking."""
     if rows := holders_of(connection, name):
-        _end(connection, formers := [row for row in rows if not row.is_active_elsewhere(file_name)])
+        _end(connection, formers := [row for row in rows if not row.is_active_elsewhere(file)])
         forget(connection, [row.id for row in formers])
         return
     has_left_traces = has_files or tokens.servers_of(connection, name) > 0 or is_revoked(connection, name)
@@ -138,7 +144,7 @@ def _end(connection: Connection, rows: Iterable[Principal]) -> None:
     put_all(connection, principals, [row._asdict() for row in ended])
 
 
-def _recognised(rows: Iterable[Principal], entry: KeyHolder, file_name: str) -> Principal | None:
+def _recognised(rows: Iterable[Principal], entry: KeyHolder, file: str) -> Principal | None:
     def candidates() -> Iterator[Principal]:
         has_id = entry.id is not None
         yield from (row for row in rows if has_id and row.declared_id == entry.id)
@@ -146,7 +152,7 @@ def _recognised(rows: Iterable[Principal], entry: KeyHolder, file_name: str) -> 
         # With no `id` to go by, a key that changes while the name stays in the file is the same holder's.
         yield from (row for row in rows if row.ended is None and row.declared_id is None and not has_id)
         # Another file found their belongings, and could not know that this one lists them.
-        yield from (row for row in rows if not (row.key_sha256 or has_id) and row.listed_in not in (None, file_name))
+        yield from (row for row in rows if not (row.key_sha256 or has_id) and row.is_of_another_file(file))
 
     return next(candidates(), None)
 
