@@ -32,9 +32,16 @@ pins: .venv/.dev
 	$(BIN)/uv pip compile pyproject.toml --extra dev --extra fuzz --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file constraints.txt $(ARGS)
 
+# If this Python is too old or too new, uv finds or downloads one that pyproject.toml allows.
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Wicket needs Python 3.11 or later: set PYTHON=")'
-	$(PYTHON) -m venv .venv
+	@case "$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_config_var("HOST_GNU_TYPE"))')" in *musl*) \
+		echo "Wicket's rule and pattern engines have no builds for musl, as on Alpine. Use its Dockerfile." >&2; exit 1;; \
+	esac
+	@if $(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))'; then \
+		$(PYTHON) -m venv .venv; \
+	else \
+		$(PYTHON) -m venv .cache/uv && .cache/uv/bin/python -m pip install --quiet uv && .cache/uv/bin/uv venv --seed .venv; \
+	fi
 
 .venv/.runtime: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .

@@ -18,7 +18,8 @@ services:
         target: /etc/wicket
         read_only: true
       - state:/var/lib/wicket
-    tmpfs: ["/tmp:mode=1777"]
+    # Docker's default is noexec, and `npx` and `uvx` run programs from the home folder, which is here.
+    tmpfs: ["/tmp:mode=1777,exec"]
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]

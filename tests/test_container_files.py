@@ -17,6 +17,7 @@ def compose(**env):
 def test_compose_builds_from_the_configuration_that_it_serves(tmp_path):
     service = compose(CONFIG_DIR=str(tmp_path), ADMIN_KEY="a-key")
     assert service["build"]["additional_contexts"] == {"config": str(tmp_path)}
+    assert service["tmpfs"] == ["/tmp:mode=1777,exec"]
     assert {mount["target"]: mount["source"] for mount in service["volumes"]}["/etc/wicket"] == str(tmp_path)
     assert service["environment"]["ADMIN_KEY"] == "a-key"
 

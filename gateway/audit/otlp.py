@@ -14,6 +14,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from gateway import __version__
 from gateway.audit.times import EPOCH, MICROSECOND
+from gateway.outbound.otlp_session import otlp_session
 
 
 class _Heading(msgspec.Struct):
@@ -27,7 +28,7 @@ _read_heading = msgspec.json.Decoder(_Heading).decode
 
 class OtlpLogs:
     def __init__(self) -> None:
-        self._exporter = OTLPLogExporter()
+        self._exporter = OTLPLogExporter(session=otlp_session())
         is_named = "OTEL_SERVICE_NAME" in os.environ or "service.name=" in os.getenv("OTEL_RESOURCE_ATTRIBUTES", "")
         self._resource = Resource.create({} if is_named else {"service.name": "wicket"})
         self._scope = InstrumentationScope("wicket.audit", __version__)

@@ -12,13 +12,14 @@ from tempfile import TemporaryFile
 import anyio
 
 from gateway.environment import minimal_environment
+from gateway.packages.batch_files import shielded_from_cmd
 
 _TIME_LIMIT = 15 * 60
 _MAX_OUTPUT = 16 * 2**20
 _MAX_COMPLAINT = 1200
-# Mirrors, their credentials, proxies, certificates and caches.
+# Mirrors, their credentials, proxies and caches.
 _SETTINGS = re.compile(
-    r"(npm|uv|xdg|ssl_cert)_.*|(https?|all|no)_proxy|node_(auth_token|extra_ca_certs)|netrc|tmp(dir)?|comspec",
+    r"(npm|uv|xdg)_.*|(https?|all|no)_proxy|node_auth_token|netrc|tmp(dir)?|comspec",
     re.IGNORECASE,
 )
 _WRONG_HASH = re.compile(r"EINTEGRITY|hash mismatch", re.IGNORECASE)
@@ -38,12 +39,14 @@ def _environment() -> dict[str, str]:
     # uv does not read pip's settings.
     if (index := os.environ.get("PIP_INDEX_URL")) and not env.keys() & {"UV_DEFAULT_INDEX", "UV_INDEX_URL"}:
         env["UV_DEFAULT_INDEX"] = index
-    return env
+    # Neither installer reads the star in `*.corp`.
+    return env | {name: value.replace("*.", ".") for name, value in env.items() if name.lower() == "no_proxy"}
 
 
 async def run_installer(argv: list[str], cwd: Path, advice: str) -> str:
     """What it printed. `advice` is the next step if it fails."""
     program = Path(argv[0]).stem
+    argv, env = shielded_from_cmd(argv, _environment()) if sys.platform == "win32" else (argv, _environment())
     with TemporaryFile() as output, TemporaryFile() as complaints:
         process = await anyio.open_process(
             argv,
@@ -51,7 +54,7 @@ async def run_installer(argv: list[str], cwd: Path, advice: str) -> str:
             stdout=output,
             stderr=complaints,
             cwd=cwd,
-            env=_environment(),
+            env=env,
             start_new_session=sys.platform != "win32",
         )
         try:

@@ -5,6 +5,7 @@ import hmac
 import os
 import secrets
 import stat
+import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -19,6 +20,8 @@ KEY_NAMES: Final = ("audit.key", "secret.key", "tokens.key", "replicas.key")
 
 _CLUSTERED = "clustered"
 # Holds a fingerprint of each key, and a copy of the marker, so that one which is deleted or swapped is found out.
+# In seconds. A reader holds a small file for far less than their sum.
+_READER_PAUSES = (0.001, 0.005, 0.02, 0.05, 0.1, 0.3, 0.5, None)
 _WITNESS = "witness"
 _COST_OF_LOSING = {
     "audit.key": "earlier records do not verify",
@@ -209,7 +212,20 @@ def _unusable(path: Path, error: OSError) -> SetupError:
 def replace_file(path: Path, content: bytes, *, mode: int = 0o600, durable: bool = True) -> None:
     """Readers see the old content or the new, never a part."""
     path = path.resolve()
-    _draft(path, content, mode, durable=durable).replace(path)
+    draft = _draft(path, content, mode, durable=durable)
+    try:
+        for pause in _READER_PAUSES:
+            try:
+                draft.replace(path)
+                return
+            except PermissionError as error:
+                # Windows does not replace a file while a reader, such as `audit verify`, has it open.
+                if pause is None or not getattr(error, "winerror", None):
+                    raise
+                time.sleep(pause)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
 
 
 def _draft(path: Path, content: bytes, mode: int = 0o600, *, durable: bool) -> Path:

@@ -96,8 +96,10 @@ def _exporter(name: str) -> "SpanExporter":
         return ConsoleSpanExporter(out=sys.stderr, formatter=lambda span: span.to_json(indent=None) + "\n")
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
+    from gateway.outbound.otlp_session import otlp_session
+
     logging.getLogger("opentelemetry.util.re").addFilter(_without_the_header)
-    return OTLPSpanExporter()
+    return OTLPSpanExporter(session=otlp_session())
 
 
 def _without_the_header(record: logging.LogRecord) -> bool:

@@ -45,7 +45,9 @@ class Webhooks:
 async def _deliver(url: str, body: dict[str, Any]) -> None:
     import httpx2
 
-    async with httpx2.AsyncClient(timeout=10) as client:
+    from gateway.outbound.httpx_transport import ProxyChoosingTransport
+
+    async with httpx2.AsyncClient(transport=ProxyChoosingTransport(), timeout=10) as client:
         for pause in _RETRY_SECONDS:
             try:
                 async with client.stream("POST", url, json=body) as response:

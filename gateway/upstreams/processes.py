@@ -16,6 +16,7 @@ from anyio.abc import Process
 from gateway.config.servers import Server
 from gateway.config.supply import Sandbox
 from gateway.environment import minimal_environment
+from gateway.packages.batch_files import shielded_from_cmd
 from gateway.packages.working_folder import set_aside_runner_files, starts_in_own_folder
 from gateway.store.caller_folders import folder_name
 from gateway.store.state import StateDirectory
@@ -103,9 +104,8 @@ async def start_process(launch: Launch) -> Process:
             from mcp.os.win32.utilities import create_windows_process
 
             pipe = cast(Any, subprocess.PIPE)
-            return cast(
-                Process, await create_windows_process(launch.argv[0], launch.argv[1:], launch.env, pipe, launch.cwd)
-            )
+            (program, *arguments), env = shielded_from_cmd(launch.argv, launch.env)
+            return cast(Process, await create_windows_process(program, arguments, env, pipe, launch.cwd))
         # A session of its own makes it the leader of a group that can be signalled as one.
         return await anyio.open_process(launch.argv, env=launch.env, cwd=launch.cwd, start_new_session=True)
     except (OSError, ValueError) as error:

@@ -2,12 +2,11 @@
 
 import ssl
 from functools import cached_property
-from urllib.request import getproxies, proxy_bypass
 
 from yarl import URL
 
 from gateway.config.credentials import ClientTls
-from gateway.config.units import LOOPBACK_NAMES
+from gateway.outbound.proxies import proxy_for
 from gateway.upstreams.failures import Unavailable
 
 
@@ -35,8 +34,4 @@ class Route:
         return context
 
     def proxy_for(self, url: URL) -> URL | None:
-        if self._proxy:
-            return URL(self._proxy)
-        host = url.host or ""
-        proxy = None if host in LOOPBACK_NAMES or proxy_bypass(host) else getproxies().get(url.scheme)
-        return URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        return URL(self._proxy) if self._proxy else proxy_for(url)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gateway.config.loading import Setup
 from gateway.config.supply import Sandbox
+from gateway.environment import trusted_certificates
 from gateway.upstreams.mounts import Mounts, links_to, no_sandbox
 from gateway.upstreams.processes import LastingFolders, Launch
 
@@ -42,6 +43,7 @@ def confine(launch: Launch, sandbox: Sandbox, setup: Setup, own: Path | None, fo
     mounts = Mounts(setup.config.state_dir, _private_files(setup), sandbox.memory)
     mounts.grant(read, write, lasting)
     mounts.show_code([*map(Path, (*_SYSTEM, *limits[:1])), *([own] if own else []), *_program_files(launch)])
+    mounts.show_code(_certificates())
     argv += mounts.arguments(launch.cwd)
 
     env = launch.env | {"HOME": "/tmp"} if launch.env.get("HOME") in (None, str(Path.home())) else dict(launch.env)
@@ -61,6 +63,15 @@ def _kernel_limits(sandbox: Sandbox) -> list[str]:
     limits = [f"--data={2 * sandbox.memory + _RESERVED_MEMORY}"] if sandbox.memory else []
     limits += [f"--nproc={sandbox.processes * _THREADS_A_PROCESS}"] if sandbox.processes else []
     return [_tool("prlimit", "util-linux"), *limits, "--"] if limits else []
+
+
+def _certificates() -> Iterator[Path]:
+    """Of a folder, only the entries that are named as certificates are, since private keys may lie beside them."""
+    for path in (Path(path) for paths in trusted_certificates().values() for path in paths):
+        if path.is_dir():
+            yield from filter(Path.is_file, (*path.glob("[0-9a-f]" * 8 + ".[0-9]"), *path.glob("*.crt")))
+        else:
+            yield path
 
 
 def _private_files(setup: Setup) -> list[Path]:

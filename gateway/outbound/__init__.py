@@ -1,0 +1,1 @@
+"""Which proxy the gateway's own requests go through, whichever library sends them."""
