@@ -1,4 +1,4 @@
-"""The official suite's required `auth/*` scenarios, with the gateway as the client."""
+"""The official suite's required `auth/*` scenarios, and those of its grants, with the gateway as the client."""
 
 import json
 import subprocess
@@ -20,12 +20,13 @@ if scenario in {required}:
 """
 # Its list includes every one of the earlier revision's.
 REVISION = "2026-07-28"
+GRANTS = ["auth/client-credentials-basic", "auth/client-credentials-jwt", "auth/enterprise-managed-authorization"]
 
 
 def test_required_auth_scenarios_pass(tmp_path):
     need(suite.unavailable())
     listed = YAML(typ="safe").load(suite.PACKAGE / "requirements" / f"{REVISION}.yaml")["client"]
-    required, launcher = [name for name in listed if name.startswith("auth/")], tmp_path / "launcher.py"
+    required, launcher = [name for name in listed if name.startswith("auth/")] + GRANTS, tmp_path / "launcher.py"
     command = [suite._node(), suite.PACKAGE / "dist/index.js", "client", "--requirements", REVISION, "-o", tmp_path]
     command += ["--command", f"{sys.executable} -S {launcher}", "--timeout", "120000"]
     player = [sys.executable, "-m", "tests.conformance.client"]

@@ -30,7 +30,9 @@ def login(server: str, path: Path, port: int, no_browser: bool, forget: bool) ->
     setup = load_setup(path, "servers")
     auth = setup.config.servers[one_of("enabled server", server, setup.config.enabled_servers)].auth
     if not (auth and auth.needs_a_person):
-        raise SetupError(f"{server} takes no login. Set its `auth.type` to shared_login, user_login or user_token.")
+        raise SetupError(
+            f"{server} takes no login. Set its `auth.type` to shared_login, user_login, user_token or id_jag."
+        )
 
     async def change() -> None:
         upstream = Upstream(server, setup, open_state(setup.config), stateless=True)
@@ -58,7 +60,7 @@ async def log_out_everywhere(path: Path, caller: str) -> None:
     except SetupError as error:
         return say(f"warning: their logins were not revoked at the issuers. {error}")
     for name, server in setup.config.enabled_servers.items():
-        if server.auth and server.auth.type == "user_login":
+        if server.auth and server.auth.type in ("user_login", "id_jag"):
             upstream = Upstream(name, setup, open_state(setup.config), stateless=True)
             assert upstream.credentials
             try:

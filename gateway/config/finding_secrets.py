@@ -89,7 +89,11 @@ def _found(config: Config, named: Iterable[tuple[str, str]]) -> Iterator[_Found]
 
 def _declared_secrets(server: Server) -> Iterator[tuple[str, str | None]]:
     if server.auth:
-        yield from (("client_secret", server.auth.client_secret), ("lock_token", server.auth.lock_token))
+        yield "lock_token", server.auth.lock_token
+        for client in filter(None, (server.auth, server.auth.identity_provider)):
+            yield "client_secret", client.client_secret
+            if signing := client.private_key_jwt:
+                yield from (("key", part) for part in (signing.key, *_LINE_OF_A_KEY.findall(signing.key)))
     if server.caller_header:
         yield "key", server.caller_header.key
 

@@ -126,7 +126,8 @@ def _issuers(applied: Setup, data: dict[str, Any], text: str, expander: Expander
         elif audience := tuple(name for name in old.audience if name in new.audience):
             personas = {value: persona for value, persona in old.personas.items() if new.personas.get(value) == persona}
             roles = {value: tuple(set(had) & set(new.roles.get(value, ()))) for value, had in old.roles.items()}
-            yield old.model_copy(update={"audience": audience, "personas": personas, "roles": roles})
+            kept = {"audience": audience, "personas": personas, "roles": roles}
+            yield old.model_copy(update=kept | {"allow_id_tokens": old.allow_id_tokens and new.allow_id_tokens})
 
 
 def _valid(model: type[M], entry: Any, expander: Expander, applied: Setup) -> M | None:

@@ -32,6 +32,8 @@ class Issuer(Section):
     """Roles by the claim's values."""
     algorithms: Annotated[tuple[Algorithm, ...], Listed] = ("RS256", "PS256", "ES256", "EdDSA")
     """What its tokens may be signed with."""
+    allow_id_tokens: bool = False
+    """Whether an ID token passes as an access token, for a provider that has no other JWT to give."""
     scopes: Strings = ()
     """What hosts are told to ask it for. Scopes decide access only with `claim: scope`."""
     advertise: bool = True
@@ -41,7 +43,7 @@ class Issuer(Section):
     client_secret: str | None = Field(default=None, repr=False)
     """For a confidential dashboard client."""
     params: dict[str, str] = {}
-    """Added to the dashboard's authorization request."""
+    """Added to the dashboard's authorization request. An empty value leaves that parameter out."""
     ca: LocalPath | None = None
     """Certificates to trust for it, in PEM, in place of the system's."""
 

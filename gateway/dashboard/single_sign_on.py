@@ -110,6 +110,8 @@ class SingleSignOn:
         from mcp.client import oauth
 
         issuer, base = provider.settings, self._pipeline.public_url
+        # The dashboard keeps no refresh token, so it needs no consent to one, which Entra ID lets few users give.
+        params = {"prompt": None} | {name: value or None for name, value in issuer.params.items()}
         settings = oauth.ServerSettings(
             client=oauth.RegisteredClient(
                 issuer=issuer.issuer, client_id=issuer.client_id or "", client_secret=issuer.client_secret
@@ -118,7 +120,8 @@ class SingleSignOn:
             # The path names the issuer already. Entra ID supports PKCE without saying so.
             allow_fixed_redirect_uri=True,
             assume_pkce_support=True,
-            authorization_params={name: value or None for name, value in issuer.params.items()},
+            authorization_params=params,
+            token_params={"resource": None} if issuer.params.get("resource") == "" else {},
         )
         return oauth.StepContext(server_url=f"{base}/mcp", settings=settings, http_client_factory=provider.http_client)
 

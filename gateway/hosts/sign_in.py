@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gateway.config.oidc import Issuer
 from gateway.hosts.http import HttpRefusal
-from gateway.identity.claims import TokenRefused
+from gateway.identity.claims import GroupsUnclear, TokenRefused
 from gateway.identity.provider import ProviderUnavailable
 from gateway.identity.tokens import MAX_TOKEN
 from gateway.pipeline.pipeline import Pipeline
@@ -48,6 +48,9 @@ class SignIn:
                 )
             try:
                 verified = await directory.tokens.verify(credential)
+            except GroupsUnclear as refusal:
+                self.failed(address, refusal.cause, "", refusal.caller)
+                raise HttpRefusal(403, str(refusal)) from None
             except TokenRefused as refusal:
                 raise self.failed(address, refusal.cause, str(refusal)) from None
             except ProviderUnavailable as outage:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from mcp.client import oauth
 
+from gateway.protocol.authorization import LoginSteps, cause_of
+
 # After a sign-in has failed, so that a host that retries does not open tab after tab.
 _PAUSE_SECONDS = 30
 
@@ -35,7 +37,7 @@ class BrowserSignIn:
                     raise SignInFailed("its identity provider needs a registered client. Add --client-id") from None
                 except oauth.OAuthError as error:
                     raise SignInFailed(
-                        f"{str(error).rstrip('.')}. If the gateway uses keys, put yours in WICKET_KEY"
+                        f"{cause_of(error)}. If the gateway uses keys, put yours in WICKET_KEY"
                     ) from None
             return self._token
 
@@ -54,10 +56,14 @@ class BrowserSignIn:
 
     async def _prepare(self) -> oauth.UserAuth:
         def signing_in_as(client: oauth.RegisteredClient | None) -> oauth.UserAuth:
-            settings = oauth.ServerSettings(client=client, redirect_uri=self._redirect, allow_fixed_redirect_uri=True)
-            return oauth.BrowserAuth("Wicket", store=self._store, server_settings={self._url: settings}).for_server(
-                self._url
+            # Entra ID supports PKCE without saying so. It is sent in any case.
+            settings = oauth.ServerSettings(
+                client=client, redirect_uri=self._redirect, allow_fixed_redirect_uri=True, assume_pkce_support=True
             )
+            app = oauth.BrowserAuth(
+                "Wicket", store=self._store, server_settings={self._url: settings}, steps=LoginSteps()
+            )
+            return app.for_server(self._url)
 
         if self._client_id is None:
             return signing_in_as(None)

@@ -24,7 +24,17 @@ class TokenRefused(Exception):
         self.cause = cause
 
 
+class GroupsUnclear(TokenRefused):
+    """The token is good, but does not show which personas are its caller's. Signing in again would not help."""
+
+    def __init__(self, cause: str, message: str, caller: str) -> None:
+        super().__init__(cause, message)
+        self.caller = caller
+
+
 def caller_from(issuer: Issuer, claims: Claims, token: str | None) -> Caller:
+    if not issuer.allow_id_tokens and _is_an_id_token(issuer, claims):
+        raise TokenRefused("id_token", "This is an ID token. Send an access token for this gateway.")
     subject = _claim(claims, issuer.subject)
     if not isinstance(subject, str) or not 0 < len(subject) <= _MAX_SUBJECT or not subject.isprintable():
         raise TokenRefused("no_subject", f"The token has no usable {issuer.subject!r} claim.")
@@ -35,7 +45,51 @@ def caller_from(issuer: Issuer, claims: Claims, token: str | None) -> Caller:
     roles = frozenset(role for granted in _matching(issuer.roles, values) for role in granted)
     # No key's caller has a colon in their name, and no issuer has one in its label.
     name, expires = f"{issuer.label}:{subject}", float(claims["exp"]) + LEEWAY_SECONDS
+    _check_groups(issuer, claims, values, name)
     return Caller(name, "+".join(personas), roles, None, token, expires, claims)
+
+
+def _is_an_id_token(issuer: Issuer, claims: Claims) -> bool:
+    """No one claim says so at every provider. A workload's token has the marks of neither kind, and passes."""
+    # Keycloak and Cognito name the kind.
+    kind = claims.get("typ") or claims.get("token_use")
+    if kind in ("ID", "id") or claims.keys() & {"at_hash", "c_hash"}:
+        return True
+    if kind in ("Bearer", "access") or claims.keys() & {"scope", "scp", "client_id"}:
+        return False
+    if "nonce" in claims:
+        return True
+    if "tid" in claims:
+        # Entra ID gives both kinds the same audience, but names the client only in an access token.
+        return not claims.keys() & {"azp", "appid"}
+    audience = claims.get("aud", ())
+    return issuer.client_id in ([audience] if isinstance(audience, str) else audience)
+
+
+def _check_groups(issuer: Issuer, claims: Claims, values: list[str], caller: str) -> None:
+    """Refuses a caller who would be taken for a member of no group only because of how the token is written."""
+    named = {pattern: pattern for pattern in issuer.personas if pattern != "*"}
+    if not named or any(_matching(named, values)):
+        return
+    # Entra ID gives only a pointer to a list that is too long.
+    is_elsewhere = _claim(claims.get("_claim_names"), issuer.claim) or (
+        issuer.claim == "groups" and claims.get("hasgroups")
+    )
+    if is_elsewhere and not values:
+        problem = (
+            f"Your identity provider left {issuer.claim!r} out of the token, as it does when there are too many. "
+            "Ask this gateway's operator to have it send only the groups assigned to the application, or app roles."
+        )
+        raise GroupsUnclear("groups_left_out", problem, caller)
+    for value in values if "*" in issuer.personas else ():
+        # Keycloak sends a group's path or its name, as its mapper is set. Two groups can have the same name.
+        spellings = [value[1:], value.rpartition("/")[2]] if value.startswith("/") else [f"/{value}"]
+        for pattern in _matching(named, spellings):
+            problem = (
+                f"The token names the group {value!r:.200}, but `personas` names {pattern!r}. "
+                "Ask this gateway's operator to write it there as the token does."
+            )
+            raise GroupsUnclear("group_path", problem, caller)
 
 
 def _claim(claims: Any, path: str) -> Any:

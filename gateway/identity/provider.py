@@ -101,6 +101,8 @@ class Provider:
             f"/.well-known/oauth-authorization-server{parts.path}",
         ):
             if metadata := await _get(client, parts._replace(path=path).geturl()):
+                if "{tenantid}" in str(metadata.get("issuer")):
+                    raise ValueError("it stands for every tenant. List each tenant to let in as an issuer of its own")
                 if metadata.get("issuer") != issuer:
                     raise ValueError(f"it calls itself {metadata.get('issuer')!r:.200}. Set `issuer` to exactly that")
                 return metadata

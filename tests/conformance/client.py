@@ -3,6 +3,7 @@
 It prints a port, and forks for each scenario that is sent there, which spares each the imports.
 """
 
+import asyncio
 import gc
 import importlib
 import json
@@ -14,8 +15,13 @@ from pathlib import Path
 
 import httpx2
 from click.testing import CliRunner
+from mcp.client import oauth
 
 from gateway.cli.main import wicket
+from gateway.config.loading import load
+from gateway.environment import operator_name
+from gateway.store.state import open_state
+from gateway.upstreams.server import Upstream
 
 MAX_LOGINS = 5
 
@@ -26,6 +32,18 @@ def run(*args):
     return done.exit_code == 0, said
 
 
+async def store_id_token(context):
+    """The suite's identity provider has no login page, and hands over the ID token that a login would give."""
+    setup = load(Path("wicket.yaml").absolute())
+    upstream = Upstream("s", setup, open_state(setup.config), stateless=True)
+    provider = {"issuer": context["idp_issuer"], "token_endpoint": context["idp_token_endpoint"]}
+    tokens = oauth.Tokens(
+        access_token="unused", authorization_server=provider, extra={"id_token": context["idp_id_token"]}
+    )
+    await upstream.credentials.login_of(operator_name())._provider._user.set_tokens(tokens)
+    await upstream.close()
+
+
 def play(url, scenario, context):
     auth = {"type": "shared_login", "private_networks": ["127.0.0.0/8", "::1/128"]}
     if scenario == "auth/basic-cimd":
@@ -33,9 +51,18 @@ def play(url, scenario, context):
     if "client_id" in context:
         metadata = httpx2.URL(url).join("/.well-known/oauth-protected-resource/mcp")
         issuer = context.get("issuer") or httpx2.get(metadata, trust_env=False).json()["authorization_servers"][0]
-        auth |= {"issuer": issuer, "client_id": context["client_id"], "client_secret": context["client_secret"]}
+        auth |= {"issuer": issuer, "client_id": context["client_id"], "client_secret": context.get("client_secret")}
+    if scenario.startswith("auth/client-credentials"):
+        auth["type"] = "client_credentials"
+    if "private_key_pem" in context:
+        auth["private_key_jwt"] = {"key": context["private_key_pem"], "algorithm": context["signing_algorithm"]}
+    if "idp_issuer" in context:
+        provider = {"issuer": context["idp_issuer"], "client_id": context["idp_client_id"]}
+        auth |= {"type": "id_jag", "identity_provider": provider}
     config = {"servers": {"s": {"url": url, "prefix": "", "auth": auth}}, "personas": {"p": {"access": "destructive"}}}
     Path("wicket.yaml").write_text(json.dumps(config))
+    if "idp_issuer" in context:
+        asyncio.run(store_id_token(context))
     webbrowser.open = lambda address: httpx2.get(address, follow_redirects=True, trust_env=False)
     for command in (("lock", "--yes"), ("call", "test-tool")):
         for _ in range(MAX_LOGINS):

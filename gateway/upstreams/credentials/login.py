@@ -42,7 +42,7 @@ class Login(ABC):
 
     async def given_up(self, rejection: Rejection) -> CredentialFailure:
         """The rejection is kept for the next login, in any process: it names the scopes to ask for."""
-        if not self.auth.needs_a_person:
+        if self.auth.uses_a_grant:
             return CredentialFailure("it rejects the token that its issuer gave", "check `auth.scopes` and `resource`")
         with storing():
             await self._vault.put(

@@ -11,21 +11,31 @@ import jwt
 from mcp.client import oauth as sdk
 
 from gateway import __version__
-from gateway.config.credentials import Auth
+from gateway.config.credentials import NO_RESOURCE, Auth
 from gateway.protocol import messages
+from gateway.protocol.authorization import LoginSteps, cause_of
 from gateway.protocol.capabilities import NONE
 from gateway.store.tokens import Place
 from gateway.upstreams import handshake
 from gateway.upstreams.credentials.egress import GuardedTransport
+from gateway.upstreams.credentials.expected_issuer import ExpectingTransport, with_issuer_replaced
 from gateway.upstreams.credentials.login import Login, State
+from gateway.upstreams.credentials.oauth_client import registered_client
 from gateway.upstreams.credentials.vault import Vault
 from gateway.upstreams.failures import CredentialFailure, NeedsLogin, Rejection, Unavailable
 from gateway.upstreams.http_client import HttpClient, challenge_in
 from gateway.upstreams.streamable import POST_HEADERS
 
+TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+
 _PROBE_SECONDS = 15
-_TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
+# By the reason that the SDK gives for an error.
+_NEXT_STEPS = {
+    "issuer_mismatch": "If that is right, set `auth.issuer` to the first and `auth.expected_issuer` to the second",
+    "resource_mismatch": "If that is right, set `auth.resource`",
+    "insecure_server_url": "Use https, or set `auth.allow_http: true`",
+}
 
 
 @dataclass
@@ -44,28 +54,46 @@ class _Store:
         return await self.vault.swap(self.place(str(key)), expected, value, ttl)
 
 
+@dataclass
+class _Steps(LoginSteps):
+    """Also takes `auth.expected_issuer` as the sender of an authorization response."""
+
+    auth: Auth
+
+    async def finish_authorization(
+        self, ctx: sdk.StepContext, pending: sdk.PendingAuthorization, callback_url: str, /, **params: str | None
+    ) -> sdk.Tokens:
+        if self.auth.expected_issuer:
+            callback_url = with_issuer_replaced(callback_url, self.auth)
+        return await super().finish_authorization(ctx, pending, callback_url, **params)
+
+
 class OAuthLogin(Login):
+    """A login, or a grant that needs none, at an authorization server."""
+
+    _account: str | None = None
+
     def __init__(self, server: str, url: str, auth: Auth, vault: Vault, owner: str, http: HttpClient) -> None:
         super().__init__(server, url, auth, vault, owner)
         self._http = http
         self._host_token = ""
-        with _in_gateway_terms():
+        with in_gateway_terms():
             self._app = self._new_app(None)
         self._user = self._user_in(self._app)
 
     async def token(self, host_token: str | None) -> str:
         self._take(host_token)
-        with _in_gateway_terms():
+        with in_gateway_terms():
             return await self._user.get_access_token()
 
     async def token_instead_of(self, rejected: str, rejection: Rejection, host_token: str | None) -> str:
         self._take(host_token)
         challenge = self._challenge(rejection)
-        with _in_gateway_terms():
+        with in_gateway_terms():
             if challenge and challenge.insufficient_scope:
                 tokens = await self._user.get_tokens()
                 was_asked_for = tokens and set(challenge.scopes) <= set(tokens.requested_scopes)
-                if not self.auth.needs_a_person or (tokens and was_asked_for and tokens.access_token == rejected):
+                if self.auth.uses_a_grant or (tokens and was_asked_for and tokens.access_token == rejected):
                     # Logging in again would get the same answer.
                     raise CredentialFailure(f"it needs scopes that were not granted: {' '.join(challenge.scopes):.200}")
             with suppress(sdk.AuthorizationRequiredError):
@@ -73,63 +101,66 @@ class OAuthLogin(Login):
         raise await self.given_up(rejection)
 
     async def is_stored(self) -> bool:
-        with _in_gateway_terms():
+        with in_gateway_terms():
             return await self._user.get_tokens() is not None
 
     async def state(self) -> State:
-        with _in_gateway_terms():
+        with in_gateway_terms():
             is_expired = (await self._user.status()).state == "expired"
         return "needs renewing" if is_expired else await super().state()
 
     async def disconnect(self) -> None:
-        """Also revokes the tokens, if their issuer offers that."""
-        with _in_gateway_terms():
-            await self._user.delete_tokens()
+        await self._drop_tokens()
         await super().disconnect()
 
     async def begin(self, callback: str, session: str) -> str:
         """The address at which the owner says yes. Only `session` can finish what this begins."""
         challenge = await self._challenge_to_answer()
-        with _in_gateway_terms():
+        with in_gateway_terms():
             request = await self._user.start_authorization(
                 challenge, session_id=session, redirect_uri=self._redirect_uri(callback)
             )
         return request.url
 
     async def finish(self, callback_url: str, session: str) -> None:
-        with _in_gateway_terms():
+        with in_gateway_terms():
             await self._user.finish_authorization(callback_url, session_id=session)
         await self._forget_rejection()
 
     async def in_browser(self, port: int, open_url: Callable[[str], Awaitable[object]]) -> None:
         """The whole flow, for a browser on this machine."""
         challenge = await self._challenge_to_answer()
-        with _in_gateway_terms():
+        with in_gateway_terms():
             user = self._user_in(self._new_app(self._redirect_uri(f"http://127.0.0.1:{port}/callback")))
             await sdk.authorize_in_browser(user, challenge, open_url=open_url)
         await self._forget_rejection()
+
+    async def _drop_tokens(self) -> None:
+        """Also revokes them, if their issuer offers that."""
+        with in_gateway_terms():
+            await self._user.delete_tokens()
 
     def _redirect_uri(self, callback: str) -> str:
         """Where the server chooses the issuer, each gets its own address, so that none can pass for another."""
         return callback if self.auth.issuer else callback + "/{issuer_hash}"
 
     def _user_in(self, app: sdk.OAuthApp, account: str | None = None) -> sdk.UserAuth:
-        return app.auth(self.url, user_id=self.owner or "shared", account=account)
+        return app.auth(self.url, user_id=self.owner or "shared", account=account or self._account)
 
     def _new_app(self, redirect_uri: str | None) -> sdk.OAuthApp:
-        auth, client = self.auth, None
-        if auth.client_id and auth.issuer:
-            client = sdk.RegisteredClient(
-                issuer=auth.issuer, client_id=auth.client_id, client_secret=auth.client_secret
-            )
-        grants: dict[str, sdk.Grant] = {"client_credentials": sdk.client_credentials, "token_exchange": self._exchange}
+        auth = self.auth
+        left_out: dict[str, str | None] = {"resource": None} if auth.resource == NO_RESOURCE else {}
         settings = sdk.ServerSettings(
-            client=client,
+            client=registered_client(auth),
             issuer=auth.issuer,
-            resource=auth.resource,
-            grant=grants.get(auth.type),
-            scopes=auth.scopes if auth.needs_a_person else auth.scopes or (),
-            token_params={"audience": auth.audience} if auth.audience else {},
+            # Given one, the SDK does not check the resource in the server's metadata, which would not be used.
+            resource=self.url if left_out else auth.resource,
+            grant=self._grant(),
+            scopes=auth.scopes or () if auth.uses_a_grant else auth.scopes,
+            authorization_params={name: value or None for name, value in auth.params.items()} | left_out,
+            token_params=left_out | ({"audience": auth.audience} if auth.audience else {}),
+            # Entra ID supports PKCE without saying so. It is sent in any case.
+            assume_pkce_support=True,
             redirect_uri=redirect_uri,
             allow_fixed_redirect_uri=auth.issuer is not None,
             allow_insecure_http=auth.allow_http,
@@ -139,11 +170,20 @@ class OAuthLogin(Login):
             store=_Store(self._vault, self._place),
             client_metadata_url=auth.client_metadata_url,
             server_settings={self.url: settings},
-            http_client_factory=lambda: httpx2.AsyncClient(
-                transport=GuardedTransport(self.url, auth, self._http.route),
-                headers={"User-Agent": f"wicket/{__version__}"},
-                trust_env=False,
-            ),
+            steps=_Steps(auth),
+            http_client_factory=self._http_client,
+        )
+
+    def _grant(self) -> sdk.Grant | None:
+        grants: dict[str, sdk.Grant] = {"client_credentials": sdk.client_credentials, "token_exchange": self._exchange}
+        return grants.get(self.auth.type)
+
+    def _http_client(self) -> httpx2.AsyncClient:
+        guarded = GuardedTransport(self.url, self.auth, self._http.route)
+        return httpx2.AsyncClient(
+            transport=ExpectingTransport(guarded, self.auth) if self.auth.expected_issuer else guarded,
+            headers={"User-Agent": f"wicket/{__version__}"},
+            trust_env=False,
         )
 
     def _take(self, host_token: str | None) -> None:
@@ -156,7 +196,9 @@ class OAuthLogin(Login):
             )
         # The gateway verified it on the way in.
         issuer = str(jwt.decode(host_token, options={"verify_signature": False}).get("iss"))
-        if issuer.rstrip("/") != (self.auth.issuer or "").rstrip("/"):
+        if issuer.rstrip("/") not in (
+            name.rstrip("/") for name in (self.auth.issuer, self.auth.expected_issuer) if name
+        ):
             raise CredentialFailure(f"it takes only callers who signed in at {self.auth.issuer}")
         if host_token != self._host_token:
             # Each of a caller's tokens has its own exchange, as a later one may allow less.
@@ -165,7 +207,7 @@ class OAuthLogin(Login):
 
     async def _exchange(self, _: sdk.GrantContext) -> Mapping[str, str]:
         return {
-            "grant_type": _TOKEN_EXCHANGE,
+            "grant_type": TOKEN_EXCHANGE,
             "subject_token": self._host_token,
             "subject_token_type": _ACCESS_TOKEN,
             "requested_token_type": _ACCESS_TOKEN,
@@ -192,7 +234,7 @@ class OAuthLogin(Login):
 
 
 @contextmanager
-def _in_gateway_terms() -> Iterator[None]:
+def in_gateway_terms() -> Iterator[None]:
     """The SDK's messages hold no secrets. A server's own description of an error may, so that is left out."""
     try:
         yield
@@ -204,6 +246,7 @@ def _in_gateway_terms() -> Iterator[None]:
     except sdk.OAuthUnavailableError as error:
         raise CredentialFailure("its authorization server cannot be used just now", str(error)) from None
     except sdk.OAuthError as error:
-        raise CredentialFailure("the gateway could not get a token for it", str(error)) from None
+        detail = ". ".join(filter(None, (cause_of(error), _NEXT_STEPS.get(error.reason))))
+        raise CredentialFailure("the gateway could not get a token for it", detail) from None
     except ValueError as error:
         raise CredentialFailure("its `auth` settings cannot be used", str(error)) from None

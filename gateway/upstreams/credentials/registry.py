@@ -73,6 +73,7 @@ class Credentials:
             self._vault.close()
 
     def _new_login(self, owner: str) -> "Login":
+        from gateway.upstreams.credentials.id_jag import IdJagLogin
         from gateway.upstreams.credentials.oauth import OAuthLogin
         from gateway.upstreams.credentials.own_token import OwnToken
         from gateway.upstreams.credentials.vault import Vault
@@ -82,4 +83,5 @@ class Credentials:
         vault = self._vault = self._vault or Vault(self._state, self._keys)
         if auth.type == "user_token":
             return OwnToken(self._server, url, auth, vault, owner)
-        return OAuthLogin(self._server, url, auth, vault, owner, self._http)
+        kind = IdJagLogin if auth.type == "id_jag" else OAuthLogin
+        return kind(self._server, url, auth, vault, owner, self._http)
