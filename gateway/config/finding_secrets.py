@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
+from gateway.config.credentials import Auth, IdentityProvider
 from gateway.config.schema import Config
 from gateway.config.secret_signs import Naming, is_a_uuid, is_an_identifier, is_weak, looks_random, naming_of
 from gateway.config.secrets import Secrets
@@ -90,12 +91,17 @@ def _found(config: Config, named: Iterable[tuple[str, str]]) -> Iterator[_Found]
 def _declared_secrets(server: Server) -> Iterator[tuple[str, str | None]]:
     if server.auth:
         yield "lock_token", server.auth.lock_token
-        for client in filter(None, (server.auth, server.auth.identity_provider)):
-            yield "client_secret", client.client_secret
-            if signing := client.private_key_jwt:
-                yield from (("key", part) for part in (signing.key, *_LINE_OF_A_KEY.findall(signing.key)))
+        yield from _client_secrets(server.auth)
+        if server.auth.identity_provider:
+            yield from _client_secrets(server.auth.identity_provider)
     if server.caller_header:
         yield "key", server.caller_header.key
+
+
+def _client_secrets(client: Auth | IdentityProvider) -> Iterator[tuple[str, str | None]]:
+    yield "client_secret", client.client_secret
+    if signing := client.private_key_jwt:
+        yield from (("key", part) for part in (signing.key, *_LINE_OF_A_KEY.findall(signing.key)))
 
 
 def _named_values(server: Server) -> Iterator[tuple[str, str]]:

@@ -68,7 +68,7 @@ def _is_an_id_token(issuer: Issuer, claims: Claims) -> bool:
 
 def _check_groups(issuer: Issuer, claims: Claims, values: list[str], caller: str) -> None:
     """Refuses a caller who would be taken for a member of no group only because of how the token is written."""
-    named = {pattern: pattern for pattern in issuer.personas if pattern != "*"}
+    named = {pattern: pattern for pattern, persona in issuer.personas.items() if persona != issuer.personas.get("*")}
     if not named or any(_matching(named, values)):
         return
     # Entra ID gives only a pointer to a list that is too long.
