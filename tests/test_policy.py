@@ -102,8 +102,12 @@ def test_odd_names_are_legal_unique_and_callable(wicket):
 
 
 @pytest.mark.parametrize("era", ERAS)
-def test_only_the_name_of_a_definition_changes(wicket, era):
-    assert wicket.host("reader", era).tools()["one__rich"] == {**RICH, "name": "one__rich"}
+def test_only_the_name_of_a_definition_and_what_clients_refuse_change(wicket, era):
+    assert wicket.host("reader", era).tools()["one__rich"] == {
+        **RICH,
+        "name": "one__rich",
+        "annotations": {"readOnlyHint": True, "novel": 1},
+    }
 
 
 def test_wrong_arguments_name_the_field_and_never_reach_the_server(wicket):
@@ -111,8 +115,8 @@ def test_wrong_arguments_name_the_field_and_never_reach_the_server(wicket):
     assert not wicket.one.calls("rich")
 
 
-def test_a_schema_with_a_remote_reference_denies(wicket):
-    assert "schema cannot be used" in wicket.host().refusal("one__remote", a=1)
+def test_a_remote_reference_is_ignored(wicket):
+    assert json.loads(wicket.host().text("one__remote", a=1))["params"]["arguments"] == {"a": 1}
 
 
 def test_one_server_is_served_unprefixed_under_the_same_policy(wicket):

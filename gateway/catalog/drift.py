@@ -1,5 +1,6 @@
 """How a server's live offer differs from the locked one."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -7,19 +8,21 @@ from typing import Any, Literal
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from gateway.catalog.schemas import NAMING
 from gateway.config.servers import Server
 from gateway.protocol.offer import KINDS, Definition, Kind, Offer
 from gateway.protocol.rawjson import encode_canonically
 
-_PROSE = frozenset({"title", "description", "icons", "examples", "$comment"})
-# Where a key is a name that the server chose, so that a property called "description" is not prose.
-_NAMED = frozenset({"properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"})
-_DATA = frozenset({"const", "enum", "default", "_meta", "dependentRequired"})
+_PROSE = frozenset({"title", "description", "icons", "default", "example", "examples", "$comment"})
+# Their keys are not keywords, whatever they are called.
+_DATA = frozenset({"const", "enum", "default", "example", "examples", "_meta", "discriminator"})
+_SETS = frozenset({"required", "enum", "type", "allOf", "anyOf", "oneOf", "examples"})
+_SETS_BY_NAME = frozenset({"dependentRequired", "dependencies"})
 
 
 @dataclass(frozen=True)
 class Change:
-    """`prose` changes only wording; `contract` changes a schema, an annotation or anything else."""
+    """`prose` changes only wording, defaults or examples. `contract` changes anything else, such as a schema."""
 
     what: Literal["version", "instructions", "added", "prose", "contract", "unlisted"]
     kind: Kind | None = None
@@ -55,7 +58,10 @@ def compare(locked: Offer, live: Offer) -> Iterator[Change]:
             elif name not in before:
                 yield Change("added", kind, name)
             elif encode_canonically(before[name]) != encode_canonically(after[name]):
-                yield Change("prose" if _is_same_contract(before[name], after[name]) else "contract", kind, name)
+                if not _is_same(before[name], after[name], apart_from=_PROSE):
+                    yield Change("contract", kind, name)
+                elif not _is_same(before[name], after[name]):
+                    yield Change("prose", kind, name)
 
 
 def version_objection(settings: Server, locked: str | None, live: str) -> str | None:
@@ -77,31 +83,39 @@ def _is_within(version: str, allowed: str) -> bool:
         return False
 
 
-def _is_same_contract(before: Definition, after: Definition) -> bool:
+def _is_same(before: Definition, after: Definition, apart_from: frozenset[str] = frozenset()) -> bool:
     try:
-        return _contract(before) == _contract(after)
+        return _meaning(before, apart_from) == _meaning(after, apart_from)
     except RecursionError:
         return False
 
 
-def _contract(definition: Definition) -> bytes:
-    contract = _without_prose(definition)
-    if not contract.get("annotations"):
-        contract.pop("annotations", None)
-    return encode_canonically(contract)
+def _meaning(definition: Definition, ignored: frozenset[str]) -> bytes:
+    meaning = _normalised(definition, ignored)
+    if not meaning.get("annotations"):
+        meaning.pop("annotations", None)
+    return encode_canonically(meaning)
 
 
-def _without_prose(value: Any) -> Any:
+def _normalised(value: Any, ignored: frozenset[str]) -> Any:
+    """Without the `ignored` keywords, and with each set in one order: many servers list a set anew at each start."""
     if isinstance(value, list):
-        return [_without_prose(item) for item in value]
+        return [_normalised(item, ignored) for item in value]
     if not isinstance(value, dict):
         return value
     kept: dict[str, Any] = {}
-    for key, item in value.items():
-        if key in _NAMED and isinstance(item, dict):
-            kept[key] = {name: _without_prose(schema) for name, schema in item.items()}
-        elif key == "required" and isinstance(item, list):
-            kept[key] = sorted(item, key=str)
-        elif key not in _PROSE:
-            kept[key] = item if key in _DATA else _without_prose(item)
+    for key in value.keys() - ignored:
+        item = value[key]
+        if key in NAMING | _SETS_BY_NAME and isinstance(item, dict):
+            kept[key] = {name: _in_order(_normalised(inner, ignored)) for name, inner in item.items()}
+        elif key == "default":
+            # A set that was made a list, or joined with commas.
+            kept[key] = ",".join(sorted(re.split(", ?", item))) if isinstance(item, str) else _in_order(item)
+        else:
+            inner = item if key in _DATA else _normalised(item, ignored)
+            kept[key] = _in_order(inner) if key in _SETS else inner
     return kept
+
+
+def _in_order(value: Any) -> Any:
+    return sorted(value, key=encode_canonically) if isinstance(value, list) else value

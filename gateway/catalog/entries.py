@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gateway.catalog.classes import class_of
+from gateway.catalog.mending import Mended
 from gateway.catalog.names import exposed_names, qualified
 from gateway.catalog.uris import expose_app, expose_uri, tag_of
 from gateway.catalog.written import typed
@@ -39,6 +40,11 @@ class Entry:
     description: str | None = None
     # Arguments that the configuration gives a value.
     fixed: Object = field(default_factory=dict)
+    checks_args: bool = True
+
+    @cached_property
+    def mended(self) -> Mended:
+        return Mended(self.kind, self.definition)
 
     @cached_property
     def mirrored(self) -> MirroredParams:
@@ -60,8 +66,8 @@ class Entry:
 
     @cached_property
     def shown(self) -> Definition:
-        """The definition, with the configuration's overrides."""
-        shown = self.definition | ({} if self.description is None else {"description": self.description})
+        """The definition in a form that clients take, with the configuration's overrides."""
+        shown = self.mended.definition | ({} if self.description is None else {"description": self.description})
         if self.fixed and isinstance(schema := shown.get("inputSchema"), dict):
             shown["inputSchema"] = schema = dict(schema)
             schema["properties"] = {name: item for name, item in schema["properties"].items() if name not in self.fixed}
@@ -122,6 +128,7 @@ def _override(entry: Entry, overrides: list[ToolSettings]) -> None:
     entry.max_result = min((item.max_result for item in overrides if item.max_result), default=None)
     entry.is_renamed = any(item.name for item in overrides)
     entry.description = next((item.description for item in overrides if item.description is not None), None)
+    entry.checks_args = next((item.check_args for item in overrides if "check_args" in item.model_fields_set), True)
     written = {name: value for item in reversed(overrides) for name, value in item.args.items()}
     entry.fixed = typed(
         schema, {name: value for name, value in written.items() if name in members(dig(schema, "properties"))}

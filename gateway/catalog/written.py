@@ -3,10 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
-import jsonschema_rs
 import msgspec
 
-from gateway.protocol.rawjson import Object, decode, dig, encode
+from gateway.catalog.schemas import compiled
+from gateway.protocol.rawjson import Object, decode, dig
 
 
 def typed(schema: Any, written: Object) -> Object:
@@ -21,11 +21,9 @@ def _fits(schema: Any, name: str, value: Any) -> bool:
     if declared is None:
         return False
     shared = {key: dig(schema, key) for key in ("$defs", "definitions") if dig(schema, key)}
-    try:
-        whole = decode(encode({**shared, "allOf": [declared]}))
-        return jsonschema_rs.validator_for(whole, validate_formats=False, offline=True).is_valid(value)
-    except (ValueError, jsonschema_rs.ReferencingError):
-        return False
+    if validator := compiled({**shared, "allOf": [declared]}):
+        return validator.is_valid(value)
+    return isinstance(value, str) and dig(declared, "type") == "string"
 
 
 def _read(value: Any, schema: Any, name: str) -> Any:

@@ -40,6 +40,7 @@ def explain(
     from gateway.cli.arguments import read_arguments
     from gateway.pipeline.in_force import locked_policy
     from gateway.policy import explaining
+    from gateway.policy.decision import Decision
     from gateway.ports import Caller
     from gateway.protocol.rawjson import decode
 
@@ -57,8 +58,11 @@ def explain(
         if caller
         else Caller(operator_name(), chosen_persona(setup, persona))
     )
-    given = decode(read_arguments(arguments, entry)) if arguments else None
-    decision = explaining.decide(policy, who, entry, None) if given is None else policy.decide_call(who, entry, given)
+    if arguments:
+        given = read_arguments(arguments, entry)
+        decision: Decision | None = policy.decide_as_sent(who, entry, decode(given), given)[0]
+    else:
+        decision = explaining.decide(policy, who, entry, None)
 
     def place(location: tuple[str | int, ...]) -> str | None:
         return f"{path}:{setup.document.line_of(location)}" if len(location) > 1 else None
@@ -78,6 +82,7 @@ def explain(
     if decision:
         at = explaining.exact_place(config, entry, decision)
         reason = decision.reason or _WHY.get(str(decision.location[-1]) if len(decision.location) == 3 else "", "")
+        reason = f"{reason} {decision.advice}" if decision.advice else reason
         reason = reason or ("nothing in the persona rules it out" if decision.effect == "allow" else "")
         answer |= {
             "decision": decision.effect,

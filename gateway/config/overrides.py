@@ -15,5 +15,7 @@ class ToolSettings(Throttle):
     """What hosts see in place of its own description."""
     args: dict[str, Any] = {}
     """Arguments that always have these values, and that hosts are not shown."""
+    check_args: bool = True
+    """`false` lets through arguments that the tool's schema refuses, except those that a rule reads."""
     max_result: Size | None = None
     """A longer result is cut, and says so."""

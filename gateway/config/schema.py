@@ -99,6 +99,8 @@ class Config(Section):
     tls: Tls | None = None
     allowed_hosts: Strings = ()
     """Names by which hosts reach the gateway, beside localhost, IP addresses and the name in `listen`."""
+    ignore_args: Strings = ()
+    """Arguments that a host adds to every call, such as `toolCallId`. Each is removed unless the tool has it."""
     allowed_origins: Strings = ()
     """Web pages that may call the gateway, such as `https://app.example.com`."""
     servers: dict[Name, Server] = {}

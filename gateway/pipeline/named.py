@@ -7,6 +7,7 @@ from gateway.pipeline import searching
 from gateway.pipeline.context import Context
 from gateway.pipeline.guards import Guards
 from gateway.pipeline.refusal import Refusal
+from gateway.policy.converting import Arguments
 from gateway.policy.decision import NOT_FOUND, Decision
 from gateway.policy.search_tools import SEARCH
 from gateway.protocol.errors import INVALID_PARAMS, RpcError
@@ -38,9 +39,9 @@ def call_tool(guards: Guards, context: Context) -> Awaitable[Object]:
         entry, decision = resolve(context, "tools", name, arguments)
     elif name == SEARCH:
         guards.refuse_if_blocked(context)
-        return searching.search(context, arguments)
+        return searching.search(context, _own_arguments(context, name, arguments))
     else:
-        wrapper, (name, arguments) = name, searching.unwrap(context, name, arguments)
+        wrapper, (name, arguments) = name, searching.unwrap(context, name, _own_arguments(context, name, arguments))
         try:
             entry, decision = resolve(context, "tools", name, arguments)
         except RpcError as unknown:
@@ -49,6 +50,8 @@ def call_tool(guards: Guards, context: Context) -> Awaitable[Object]:
     received = context.request.mirrored
     if received is not None:
         entry.mirrored.check(arguments, received)
+    # The host's headers mirror what it sent. From here on, only what was judged counts.
+    arguments = context.request.params.get("arguments") or {}
     if entry.fixed:
         request, arguments = context.request, arguments | entry.fixed
         request.params["arguments"], request.raw["arguments"] = (
@@ -75,10 +78,13 @@ def resolve(context: Context, kind: Kind, name: str, arguments: Object | None) -
         decision = NOT_FOUND
         record.about(name)
     else:
-        is_call = kind == "tools" and arguments is not None
-        decision = (
-            policy.decide_call(caller, entry, arguments or {}) if is_call else policy.decide(caller.persona, entry)
-        )
+        if kind == "tools" and arguments is not None:
+            decision, judged = policy.decide_as_sent(caller, entry, arguments, context.request.raw.get("arguments"))
+            if judged:
+                arguments = _put_in_request(context, judged)
+            record.ending.reason = decision.advice
+        else:
+            decision = policy.decide(caller.persona, entry)
         audited = policy.config.servers[entry.server].audit_args
         record.about(entry.exposed, entry.server, entry.name)
         record.fields.tool_class = entry.tool_class
@@ -92,3 +98,14 @@ def resolve(context: Context, kind: Kind, name: str, arguments: Object | None) -
     if entry is None or (decision.effect == "deny" and not decision.reason):
         raise RpcError(INVALID_PARAMS, f"Unknown {kind[:-1]}: {name[:200]}")
     return entry, decision
+
+
+def _own_arguments(context: Context, name: str, arguments: Object) -> Object:
+    sent = Arguments(arguments, context.request.raw.get("arguments"))
+    judged = context.policy.converted_for_own(context.view.own_tools[name], sent)
+    return arguments if judged is sent else _put_in_request(context, judged)
+
+
+def _put_in_request(context: Context, arguments: Arguments) -> Object:
+    context.request.params["arguments"], context.request.raw["arguments"] = arguments
+    return arguments.values

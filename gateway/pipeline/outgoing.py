@@ -29,6 +29,5 @@ def fit_to_tool(context: Context, entry: Entry, result: Object, is_changed: bool
 
 
 def _fit(context: Context, entry: Entry, result: Object) -> None:
-    if "outputSchema" in entry.definition:
-        check = context.policy.check_for(entry, "outputSchema")
-        fit_schema(result, lambda value: check.problem is not None or check.objection(value) is None)
+    if "outputSchema" in entry.shown:
+        fit_schema(result, context.policy.check_for(entry, "outputSchema").validator.is_valid)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from msgspec import Raw
 
 from gateway.background import Background
+from gateway.catalog.mending import Mended
 from gateway.pipeline.known_uris import KnownUris, Listing
 from gateway.pipeline.refusal import LoginRefusal
 from gateway.pipeline.relay import Relay
@@ -81,7 +82,8 @@ class ResourceLists:
         self._unresponsive.discard(key)
         if identity:
             items = [Raw(identity.mask(encode(item).decode(errors="replace")).encode()) for item in items]
-        resources = {uri: item for item in map(members, items) if (uri := text_of(item.get("uri"))) is not None}
+        named = {uri: item for item in map(members, items) if (uri := text_of(item.get("uri"))) is not None}
+        resources = {uri: Mended("resources", item).definition for uri, item in named.items()}
         ttl = dig(last_page, "ttlMs")
         self._known.listed(host.caller.id, server, Listing(resources, ttl if type(ttl) is int and ttl > 0 else 0))
         if was_late:

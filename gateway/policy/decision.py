@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 from gateway.catalog.classes import RANK
@@ -13,12 +13,13 @@ from gateway.config.problems import Location
 from gateway.config.schema import Config
 from gateway.config.section import ToolClass
 from gateway.config.servers import Server
+from gateway.policy.converting import Arguments, converted, with_text_read, without
 from gateway.policy.filters import FoundIn, NameFilter, UriFilter, compile_globs
-from gateway.policy.rules import Applied, RuleFailed, apply_rules, rules_for
+from gateway.policy.rules import Applied, RuleFailed, apply_rules, reads, rules_for
 from gateway.policy.validation import ArgumentCheck
 from gateway.ports import Caller
-from gateway.protocol.offer import Kind
-from gateway.protocol.rawjson import Object
+from gateway.protocol.offer import Definition, Kind
+from gateway.protocol.rawjson import Object, members
 from gateway.protocol.revisions import STATELESS
 
 
@@ -33,6 +34,8 @@ class Decision:
     tool_class: ToolClass | None = None
     # Of the caller's personas, the one that lets the call through.
     persona: str = ""
+    # For the operator: the setting that would let such a call through.
+    advice: str | None = None
 
     @cached_property
     def rule(self) -> str:
@@ -67,6 +70,7 @@ class Policy:
         self._decided: dict[tuple[str, Entry], Decision] = {}
         self._conditions: dict[tuple[str, Entry], tuple[list[Applied], frozenset[ToolClass]]] = {}
         self._checks: dict[tuple[Entry, str], ArgumentCheck] = {}
+        self._own_checks: dict[str, ArgumentCheck] = {}
 
         self.clashes: list[tuple[Entry, Entry]] = []
         self._routes: dict[tuple[str | None, Kind, str], Entry] = {}
@@ -93,7 +97,34 @@ class Policy:
     def users_of(self, entry: Entry) -> list[str]:
         return [persona for persona in self.config.personas if self.decide(persona, entry).effect == "allow"]
 
+    def decide_as_sent(
+        self, caller: Caller, entry: Entry, sent: Object, raw: object
+    ) -> tuple[Decision, Arguments | None]:
+        """The decision on a host's call and, if its arguments had to be converted, those that were judged."""
+        if entry.checks_args and not self.config.ignore_args:
+            # Valid arguments, which most are, go through the schema once.
+            decision = self.decide_call(caller, entry, sent)
+            if decision.effect != "deny" or decision.location != ("schema",):
+                return decision, None
+        elif (decision := self.decide(caller.persona, entry)).effect == "deny":
+            return decision, None
+        # Which branch of a schema applies may depend on a fixed argument.
+        whole = Arguments(entry.fixed | sent, entry.fixed | members(raw))
+        # A server that takes more than its schema says may give null a meaning.
+        judged = self._converted(self.check_for(entry), whole, drops_null=entry.checks_args)
+        if judged is whole:
+            return self.decide_call(caller, entry, sent), None
+        judged = without(judged, entry.fixed.keys() - sent.keys())
+        return self.decide_call(caller, entry, judged.values), judged
+
+    def converted_for_own(self, tool: Definition, sent: Arguments) -> Arguments:
+        """For one of the gateway's own tools."""
+        if (check := self._own_checks.get(tool["name"])) is None:
+            check = self._own_checks[tool["name"]] = ArgumentCheck(tool["inputSchema"])
+        return self._converted(check, sent, drops_null=True)
+
     def decide_call(self, caller: Caller, entry: Entry, arguments: Object) -> Decision:
+        """Takes the arguments exactly as they are."""
         decision = self.decide(caller.persona, entry)
         if decision.effect == "deny":
             return decision
@@ -107,9 +138,11 @@ class Policy:
                 )
             arguments = arguments | entry.fixed
         try:
-            if wrong := self.check_for(entry).objection(arguments):
-                return Decision("deny", ("schema",), f"Invalid arguments: {wrong}. Nothing was run.")
-            rules, held_classes = self.conditions_on(caller.persona, entry)
+            check, (rules, held_classes) = self.check_for(entry), self.conditions_on(caller.persona, entry)
+            # A rule was written for the types in the schema, and could miss a value of another.
+            if wrong := check.objection(arguments, None if entry.checks_args else partial(reads, rules)):
+                advice = _advice(entry, check, arguments)
+                return Decision("deny", ("schema",), f"Invalid arguments: {wrong}. Nothing was run.", advice=advice)
             return self.apply_conditions(caller, entry, arguments) if rules or held_classes else decision
         except Exception as error:
             return Decision(
@@ -157,6 +190,8 @@ class Policy:
 
     def server_objection_to(self, entry: Entry) -> Location | None:
         """Why nobody may use `entry`, if so."""
+        if entry.mended.problem:
+            return ("bad_definition",)
         if entry.kind == "tools" and self._breaks_header_rules(entry):
             return ("x-mcp-header",)
         return self._servers[entry.server].by_kind[entry.kind].objection(entry.name)
@@ -164,11 +199,19 @@ class Policy:
     def check_for(self, entry: Entry, schema: str = "inputSchema") -> ArgumentCheck:
         check = self._checks.get((entry, schema))
         if check is None:
-            check = self._checks[entry, schema] = ArgumentCheck(entry.definition.get(schema))
+            check = self._checks[entry, schema] = ArgumentCheck(members(entry.mended.definition.get(schema)))
         return check
 
     def apply_conditions(self, caller: Caller, entry: Entry, arguments: Object) -> Decision:
         """For a caller of one persona, which may use the tool."""
+        decision, check = self._by_conditions(caller, entry, arguments), self.check_for(entry)
+        if not check.ignored:
+            return decision
+        # Without its type, "true" may be text or a boolean to the server, so the stricter reading counts.
+        read = arguments | with_text_read(check.not_plain_text(arguments))
+        return max(decision, self._by_conditions(caller, entry, read), key=_severity)
+
+    def _by_conditions(self, caller: Caller, entry: Entry, arguments: Object) -> Decision:
         at, (rules, held_classes) = ("personas", caller.persona), self.conditions_on(caller.persona, entry)
         try:
             tool_class, classed_by, denied_by, held_by = apply_rules(rules, caller, entry, arguments)
@@ -193,6 +236,10 @@ class Policy:
         if tool_class in held_classes:
             return Decision("approve", (*at, "approve"), None, tool_class, caller.persona)
         return Decision("allow", at, None, tool_class, caller.persona)
+
+    def _converted(self, check: ArgumentCheck, given: Arguments, *, drops_null: bool) -> Arguments:
+        given = without(given, (name for name in self.config.ignore_args if name not in check.declared))
+        return converted(check.validator, given, drops_null=drops_null)
 
     def _best(self, persona: str, objection_of: Callable[[str], Location | None]) -> Decision:
         """Someone with several personas may do what any one of them allows."""
@@ -232,6 +279,23 @@ class Policy:
 
 def _strictness(decision: Decision) -> tuple[int, bool]:
     return ("allow", "approve", "deny").index(decision.effect), decision.reason is None
+
+
+def _severity(decision: Decision) -> tuple[int, int]:
+    return _strictness(decision)[0], RANK[decision.tool_class or "read"]
+
+
+def _advice(entry: Entry, check: ArgumentCheck, arguments: Object) -> str:
+    """It is recorded, so it quotes nothing that the caller sent."""
+    if not entry.checks_args:
+        return "The schema refuses an argument that a rule reads, and `check_args: false` does not cover those."
+    setting = f"`check_args: false` for this tool under `servers.{entry.server}.tools`"
+    if check.fits_without_undeclared(arguments):
+        return (
+            "An argument is not in the schema. If the host always adds it, name it in `ignore_args`. "
+            f"If the server takes it, set {setting}."
+        )
+    return f"The schema refuses the arguments. If the server takes them, set {setting}."
 
 
 def _overrules(name: str, value: object, fixed: Object) -> bool:

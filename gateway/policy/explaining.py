@@ -25,7 +25,8 @@ def find_tool(policy: Policy, name: str) -> Entry | None:
 def decide(policy: Policy, caller: Caller, tool: Entry, written: Object | None) -> Decision | None:
     """With no arguments, the decision for any valid ones; or None if rules make it depend on them."""
     if written is not None:
-        return policy.decide_call(caller, tool, typed(tool.definition.get("inputSchema"), written))
+        arguments = typed(tool.definition.get("inputSchema"), written)
+        return policy.decide_as_sent(caller, tool, arguments, arguments)[0]
     decision = policy.decide(caller.persona, tool)
     if decision.effect == "deny":
         return decision

@@ -69,24 +69,32 @@ def _idle_fixed_arguments(policy: Policy) -> Iterator[Problem]:
 def _unfit_fixed_arguments(policy: Policy) -> Iterator[Problem]:
     """Every call would fail, over an argument that its caller cannot see."""
     for tool in policy.catalog.tools:
-        if tool.fixed and not policy.server_objection_to(tool):
-            schema = members(tool.definition.get("inputSchema"))
+        if tool.fixed and tool.checks_args and not policy.server_objection_to(tool):
+            schema = tool.mended.definition["inputSchema"]
             parts = {key: schema[key] for key in ("$schema", "$defs", "definitions", "properties") if key in schema}
-            check = ArgumentCheck(parts)
-            if not check.problem and (wrong := check.objection(tool.fixed)):
+            if wrong := ArgumentCheck(parts).objection(tool.fixed):
                 yield Problem(("servers", tool.server, "tools"), f"{tool.name} refuses its fixed arguments: {wrong}.")
 
 
 def unusable_tools(policy: Policy) -> Iterator[Problem]:
+    """The tools, prompts and templates that are not served, or not checked, as their server wrote them."""
     for server, entries in policy.catalog.by_server.items():
         for entry in entries:
-            if entry.kind != "tools":
-                continue
-            objection = policy.server_objection_to(entry)
-            if objection == ("x-mcp-header",):
-                yield Problem(("servers", server), f"the tool {entry.name} is hidden: {entry.mirrored.problem}.")
-            elif objection is None and (problem := policy.check_for(entry).problem):
-                yield Problem(("servers", server), f"calls to {entry.name} are refused, because {problem}.")
+            for flaw in _flaws_of(policy, entry):
+                yield Problem(("servers", server), f"the {entry.kind[:-1]} {entry.name} {flaw}.")
+
+
+def _flaws_of(policy: Policy, entry: Entry) -> Iterator[str]:
+    objection = policy.server_objection_to(entry)
+    if entry.mended.problem:
+        yield f"is withheld, as clients would refuse the whole list over it: {entry.mended.problem}"
+    elif objection == ("x-mcp-header",):
+        yield f"is hidden: {entry.mirrored.problem}"
+    elif objection is None:
+        if entry.mended.notes:
+            yield f"has a form that clients refuse, so {', and '.join(entry.mended.notes)}"
+        if entry.kind == "tools" and (ignored := policy.check_for(entry).ignored):
+            yield f"has parts in its input schema that cannot be used, and are ignored: {', '.join(ignored)}"
 
 
 def idle_patterns(policy: Policy) -> Iterator[Problem]:

@@ -17,6 +17,8 @@ from gateway.protocol.rawjson import Object, members
 
 # What a rule may use as the name of an argument: a field that it selects, or a word in quotes.
 _NAME = re.compile(r"""(?<=\.)\w+\b(?!\()|(?<=["'])[\w-]+(?=["'])""")
+# The arguments taken whole, or by a name that is worked out.
+_ALL_ARGUMENTS = re.compile(r"\bargs\b(?!\.\w+\b(?!\s*\())")
 
 
 class Applied(NamedTuple):
@@ -93,6 +95,15 @@ def apply_rules(rules: list[Applied], caller: Caller, entry: Entry, arguments: O
             classed_by, tool_class = found[0], candidate
     variables["class"] = tool_class
     return Finding(tool_class, classed_by, next(iter(matching("deny")), None), next(iter(matching("approve")), None))
+
+
+def reads(rules: list[Applied], argument: str | None) -> bool:
+    """Whether a rule may read this argument or, given None, any argument."""
+    return any(
+        _ALL_ARGUMENTS.search(applied.rule.when)
+        or ("args" in applied.rule.when if argument is None else argument.casefold() in applied.names)
+        for applied in rules
+    )
 
 
 def _applied(rule: Rule, location: Location) -> Applied:

@@ -1,34 +1,58 @@
 """Checking arguments against a locked schema, in words that let a model correct its call."""
 
+from collections.abc import Callable
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import jsonschema_rs
 
+from gateway.catalog.schemas import enforceable, subschemas
 from gateway.config.problems import dotted
-from gateway.protocol.rawjson import decode, encode
+from gateway.protocol.rawjson import Object, dig, members
 
 _MAX_REPORTED = 5
 
 
 class ArgumentCheck:
-    def __init__(self, schema: Any) -> None:
-        self.problem: str | None = None
-        try:
-            # `format` is an annotation in JSON Schema 2020-12, and servers accept more than the strict formats.
-            self._validator = jsonschema_rs.validator_for(
-                {} if schema is None else decode(encode(schema)), validate_formats=False, offline=True, mask="the value"
-            )
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            self.problem = f"its input schema cannot be used: {str(error).splitlines()[0][:200]}"
+    """One schema, less the keywords that cannot be used, which `ignored` names."""
 
-    def objection(self, arguments: Any) -> str | None:
-        if self.problem:
-            return self.problem
-        if self._validator.is_valid(arguments):
+    def __init__(self, schema: Object) -> None:
+        self._schema = schema
+        self.validator, self.ignored = enforceable(schema)
+
+    @cached_property
+    def declared(self) -> set[str]:
+        """The names of its arguments, with those in its branches and in what it may refer to."""
+        return {
+            name
+            for at, schema in subschemas(self._schema)
+            if "properties" not in at
+            for name in members(schema.get("properties"))
+        }
+
+    def objection(self, arguments: Any, only: Callable[[str | None], bool] | None = None) -> str | None:
+        """`only` chooses the arguments whose values matter. It is given None for a fault of the whole."""
+        if self.validator.is_valid(arguments):
             return None
-        errors = islice(self._validator.iter_errors(arguments), _MAX_REPORTED)
-        return "; ".join(_describe(error) for error in errors)
+        errors = self.validator.iter_errors(arguments)
+        if only:
+            errors = (error for error in errors if any(map(only, _arguments_at_fault(error))))
+        return "; ".join(map(_describe, islice(errors, _MAX_REPORTED))) or None
+
+    def not_plain_text(self, arguments: Object) -> Object:
+        """The arguments that the schema does not declare as strings."""
+        properties = members(self._schema.get("properties"))
+        return {name: value for name, value in arguments.items() if dig(properties, name, "type") != "string"}
+
+    def fits_without_undeclared(self, arguments: Object) -> bool:
+        return self.validator.is_valid({name: value for name, value in arguments.items() if name in self.declared})
+
+
+def _arguments_at_fault(error: jsonschema_rs.ValidationError) -> list[str | None]:
+    if error.instance_path:
+        return [str(error.instance_path[0])]
+    return [] if error.kind.name == "required" else getattr(error.kind, "unexpected", [None])
 
 
 def _describe(error: jsonschema_rs.ValidationError) -> str:

@@ -97,7 +97,7 @@ def _message(data: bytes, value: Any) -> Message:
         message_id = None
     if value.get("jsonrpc") != "2.0":
         raise MalformedMessage(INVALID_REQUEST, '"jsonrpc" must be "2.0"', request_id=message_id)
-    if len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH and _nests_too_deeply(value):
+    if len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH and nests_too_deeply(value):
         raise _too_deep(message_id)
     # A repeated key is lost in decoding, and its quotes with it. Only then is the slow, exact check needed.
     again = encode(value)
@@ -132,7 +132,7 @@ def _request(data: bytes, request_id: str | int | None, method: str, params: Any
     return Request(request_id, method, params, _raw_params(data).params or {}, meta, len(data))
 
 
-def _nests_too_deeply(value: Any) -> bool:
+def nests_too_deeply(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH):
         level = [
