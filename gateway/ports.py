@@ -12,6 +12,9 @@ from gateway.protocol.rawjson import Object
 # Of a call's arguments. The pipeline records this many names, and replay must know that there may have been more.
 MAX_NAMES_RECORDED = 32
 
+# Names in lower case, with their values.
+HostHeaders = tuple[tuple[str, str], ...]
+
 
 @dataclass(frozen=True, slots=True)
 class Caller:
@@ -51,6 +54,8 @@ class Host(msgspec.Struct, eq=False):
     log_level: str | None = None
     # The way to a session outside any call, while it holds a stream open.
     stream: "Channel | None" = None
+    # Those of its HTTP headers that some server is to be sent.
+    headers: HostHeaders = ()
 
 
 class Channel(Protocol):

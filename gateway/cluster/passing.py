@@ -8,6 +8,7 @@ from typing import Any, Final
 from gateway.cluster.channel import Channel
 from gateway.hosts.http import HeaderLines, HttpRefusal, HttpRequest
 from gateway.hosts.reply import Reply, Waiting
+from gateway.pipeline.in_force import PolicyInForce
 from gateway.pipeline.refusal import OUTCOME_UNKNOWN
 from gateway.protocol import from_host, messages
 from gateway.protocol.errors import INTERNAL_ERROR, RpcError
@@ -36,7 +37,8 @@ _COPY_SECONDS = 5
 
 
 class Passing:
-    def __init__(self, channel: Channel, waiting: Waiting) -> None:
+    def __init__(self, channel: Channel, waiting: Waiting, in_force: PolicyInForce) -> None:
+        self._in_force = in_force
         self._channel = channel
         self._waiting = waiting
         self._listening: set[asyncio.Task[Any]] = set()
@@ -118,7 +120,7 @@ class Passing:
         headers = {
             name.decode(): value.decode(errors="surrogateescape")
             for name, value in request.headers.items()
-            if name in _PASSED_ON or name.startswith(b"mcp-")
+            if name in _PASSED_ON or name.startswith(b"mcp-") or name in self._in_force.forwarded_headers
         }
         headers |= {CLIENT.decode(): request.address, SCHEME.decode(): "https" if is_secure else "http", **(more or {})}
         target = b"%b?%b" % (scope["raw_path"], scope["query_string"])

@@ -80,7 +80,7 @@ class Replica:
     async def join(self, pipeline: Pipeline, front: Front) -> None:
         members, database = self._members, self._database
         self._pipeline, self._front = pipeline, front
-        self._passing = Passing(self._channel, Waiting(pipeline))
+        self._passing = Passing(self._channel, Waiting(pipeline), pipeline.in_force)
         self._homes = homes = Homes(database, self._channel, members, pipeline)
         self._takeover = Takeover(database, members, pipeline, front.sessions, self._state.key("secret.key"))
         self._holding = Holding(pipeline, members.own.name)

@@ -12,7 +12,7 @@ from gateway.cluster.members import Members
 from gateway.hosts.sessions import Session, Sessions
 from gateway.pipeline.audience import UPDATED
 from gateway.pipeline.pipeline import Pipeline
-from gateway.ports import Caller, Host
+from gateway.ports import Caller, Host, HostHeaders
 from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.errors import INTERNAL_ERROR, RpcError
 from gateway.protocol.from_host import Request
@@ -84,7 +84,7 @@ class Takeover:
     def ended(self, session: Session) -> None:
         self._write_soon(session.id, Stored(None, session.good_until))
 
-    async def adopt(self, given: str, caller: Caller, only_server: str | None) -> Session | None:
+    async def adopt(self, given: str, caller: Caller, only_server: str | None, headers: HostHeaders) -> Session | None:
         sealed = self._open(given)
         if sealed is None or (sealed.caller, sealed.only_server) != (caller.id, only_server):
             return None
@@ -95,7 +95,7 @@ class Takeover:
             return session
         settings = msgspec.json.decode(stored.settings, type=_Settings)
         about = sealed.capabilities, sealed.name, sealed.version, sealed.session, settings.log_level
-        session = self._sessions.open(Host(caller, sealed.revision, only_server, *about))
+        session = self._sessions.open(Host(caller, sealed.revision, only_server, *about, headers=headers))
         session.good_until = stored.expires
         self._tasks.start(self._catch_up(session, settings.subscriptions))
         return session

@@ -24,7 +24,12 @@ from gateway.config.units import (
     Strings,
 )
 
-_REMOTE_ONLY = ("headers", "auth", "caller_header", "tls", "proxy")
+# A host's credentials, and the headers that belong to one leg of HTTP, to MCP or to the gateway.
+_NEVER_FORWARDED = re.compile(
+    r"authorization|(set-)?cookie2?|connection|keep-alive|te|trailers?|transfer-encoding|upgrade|http2-settings|expect"
+    r"|host|origin|user-agent|accept(-encoding)?|(if-)?range|last-event-id|(content|mcp|proxy|wicket)-.*"
+)
+_REMOTE_ONLY = ("headers", "forward_headers", "auth", "caller_header", "tls", "proxy")
 _NOT_FOR = {
     "npm": _REMOTE_ONLY,
     "pypi": _REMOTE_ONLY,
@@ -60,6 +65,8 @@ class Server(Throttle, Filter):
     """A remote server's endpoint."""
     headers: dict[str, str] = {}
     """Sent with each request to `url`."""
+    forward_headers: Strings = ()
+    """Headers of a host to pass on, such as `X-Tenant`. A value in `headers` serves when the host sends none."""
     auth: Auth | None = None
     caller_header: CallerHeader | None = None
     tls: ClientTls | None = None
@@ -116,7 +123,7 @@ class Server(Throttle, Filter):
     @property
     def is_personal(self) -> bool:
         """Whether the server can tell one caller from another."""
-        return self.caller_header is not None or (self.auth is not None and self.auth.is_personal)
+        return bool(self.caller_header or self.forward_headers) or (self.auth is not None and self.auth.is_personal)
 
     @property
     def held_to(self) -> str | None:
@@ -155,6 +162,17 @@ class Server(Throttle, Filter):
                 raise ValueError(f"the value of {name} holds a line break or control character. Remove it")
         return headers
 
+    @field_validator("forward_headers")
+    @classmethod
+    def _forwardable_headers(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in map(header_name, names):
+            if "*" in name:
+                raise ValueError(f"{name} is a pattern. Name each header in full")
+            # Some web servers read an underscore as a hyphen.
+            if _NEVER_FORWARDED.fullmatch(name.lower().replace("_", "-")):
+                raise ValueError(f"{name} is meant for the gateway alone, and is never forwarded. Remove it")
+        return tuple(name.lower() for name in names)
+
     @field_validator("version")
     @classmethod
     def _version_range(cls, version: str | None) -> str | None:
@@ -187,7 +205,9 @@ class Server(Throttle, Filter):
     @model_validator(mode="after")
     def _credentials_fit(self) -> Self:
         if self.is_personal and self.isolation == "shared":
-            raise ValueError("callers with their own credentials cannot share a connection. Remove `isolation: shared`")
+            raise ValueError(
+                "callers whom the server tells apart cannot share a connection. Remove `isolation: shared`"
+            )
         if self.is_personal and self.on_drift == "accept":
             raise ValueError("`on_drift: accept` would show everyone what the server tells one caller. Remove it")
         own = [
@@ -195,6 +215,8 @@ class Server(Throttle, Filter):
             for name in (self.auth and self.auth.header, self.caller_header and self.caller_header.name)
             if name
         ]
+        if taken := [name for name in own if name in self.forward_headers]:
+            raise ValueError(f"the gateway sets the header {taken[0]} itself. Remove it from `forward_headers`")
         if twice := [name for name in own if [*own, *map(str.lower, self.headers)].count(name) > 1]:
             raise ValueError(f"the header {twice[0]} is set by two of `headers`, `auth` and `caller_header`. Keep one")
         if self.auth and not self.auth.allow_http:

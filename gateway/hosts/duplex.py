@@ -7,12 +7,13 @@ from typing import Any
 
 from gateway.background import Background
 from gateway.hosts.dispatch import Dispatcher
-from gateway.hosts.envelope import session_host, stateless_host
+from gateway.hosts.envelope import Headers, session_host, stateless_host
+from gateway.hosts.forwarded_headers import CHANGED, forwarded, have_changed
 from gateway.hosts.outlet import Outlet
 from gateway.hosts.peer import Peer
-from gateway.ports import Caller, Host
+from gateway.ports import Caller, Host, HostHeaders
 from gateway.protocol import from_host, messages
-from gateway.protocol.errors import MalformedMessage
+from gateway.protocol.errors import INVALID_REQUEST, MalformedMessage
 from gateway.protocol.from_host import Message, Request
 from gateway.protocol.revisions import PROTOCOL_VERSION
 
@@ -26,13 +27,19 @@ class Duplex:
         self._only_server = only_server
         self._tasks = Background()
 
-    def received(self, data: bytes) -> None:
+    def received(self, data: bytes, headers: Headers | None = None) -> None:
+        """`headers` are those of the HTTP request that carried it, if one did."""
+        names, headers = self._dispatcher.pipeline.in_force.forwarded_headers, headers or {}
         try:
             message = from_host.parse(data)
+            is_opening = isinstance(message, Request) and message.method == "initialize"
+            if names and self.peer.host and not is_opening and have_changed(self.peer.host, names, headers):
+                request_id = message.id if isinstance(message, Request) else None
+                raise MalformedMessage(INVALID_REQUEST, CHANGED, request_id=request_id)
             if isinstance(message, list):
                 self._start(self._answer_batch(message), None)
             elif isinstance(message, Request) and message.id is not None:
-                self._requested(message)
+                self._requested(message, forwarded(names, headers))
             else:
                 self._dispatcher.absorb(self.peer, message)
         except MalformedMessage as error:
@@ -51,10 +58,11 @@ class Duplex:
         await self._tasks.stop()
         self._end_session()
 
-    def _requested(self, request: Request) -> None:
+    def _requested(self, request: Request, headers: HostHeaders) -> None:
         is_stateless = PROTOCOL_VERSION in request.meta
         if request.method == "initialize" and not is_stateless:
             host = session_host(request, self.caller, self._only_server, secrets.token_urlsafe(16))
+            host.headers = headers
             self._end_session()
             self.peer.host, host.stream = host, self.outlet
             self._dispatcher.pipeline.open_session(host, self.outlet.notify)
@@ -64,7 +72,9 @@ class Duplex:
         elif request.method == "ping" and not is_stateless:
             self.outlet.put(messages.result(request.id, {}))
         else:
-            self._start(self._answer(stateless_host(request, self.caller, self._only_server), request), request.id)
+            host = stateless_host(request, self.caller, self._only_server)
+            host.headers = headers
+            self._start(self._answer(host, request), request.id)
 
     def _start(self, work: Coroutine[Any, Any, None], request_id: str | int | None) -> None:
         task: asyncio.Task[None] = self._tasks.start(work)

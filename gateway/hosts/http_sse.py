@@ -35,7 +35,7 @@ class SseEndpoint:
         duplex.caller = caller
         if duplex.peer.host:
             duplex.peer.host.caller = caller
-        duplex.received(request.body or b"")
+        duplex.received(request.body or b"", request.headers)
         return await request.respond(202)
 
     async def drain(self) -> None:

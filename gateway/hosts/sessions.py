@@ -8,7 +8,7 @@ from gateway.hosts.http import HttpRefusal
 from gateway.hosts.peer import Peer
 from gateway.hosts.reply import Reply
 from gateway.pipeline.pipeline import Pipeline
-from gateway.ports import Caller, Host
+from gateway.ports import Caller, Host, HostHeaders
 from gateway.protocol import messages
 from gateway.protocol.rawjson import Object
 
@@ -73,7 +73,9 @@ class Keeper(Protocol):
 
     def ended(self, session: Session) -> None: ...
 
-    async def adopt(self, given: str, caller: Caller, only_server: str | None) -> Session | None: ...
+    async def adopt(
+        self, given: str, caller: Caller, only_server: str | None, headers: HostHeaders
+    ) -> Session | None: ...
 
 
 class Sessions:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gateway.hosts.dispatch import Dispatcher, batch_refusal
 from gateway.hosts.envelope import session_host, stateless_host
+from gateway.hosts.forwarded_headers import CHANGED, forwarded, have_changed
 from gateway.hosts.http import HttpRefusal, HttpRequest
 from gateway.hosts.reply import Reply, Waiting
 from gateway.hosts.sessions import Session, Sessions
@@ -34,6 +35,7 @@ class StreamableEndpoint:
         self.sessions = Sessions(dispatcher.pipeline)
         self._dispatcher = dispatcher
         self._waiting = waiting
+        self._in_force = dispatcher.pipeline.in_force
         self._tracing = dispatcher.pipeline.recorder.tracing
 
     def serve(self, request: HttpRequest, caller: Caller, only_server: str | None) -> Awaitable[None]:
@@ -71,9 +73,13 @@ class StreamableEndpoint:
             if not isinstance(message, Request) or message.id is None:
                 return await request.respond(202)
             host, reply = stateless_host(message, caller, only_server, request.headers), Reply(request)
+            if names := self._in_force.forwarded_headers:
+                host.headers = forwarded(names, request.headers)
             return await self._attend(reply, self._dispatcher.answer(host, message, reply), None, message.id)
 
         session = self._session_of(request, caller, only_server) or await self._adopt(request, caller, only_server)
+        if (names := self._in_force.forwarded_headers) and have_changed(session.host, names, request.headers):
+            raise HttpRefusal(404, CHANGED)
         reply = Reply(request, session)
         if isinstance(message, list):
             request_id, answering = None, self._answer_batch(session, message, reply)
@@ -119,7 +125,9 @@ class StreamableEndpoint:
     async def _initialize(
         self, request: HttpRequest, message: Request, caller: Caller, only_server: str | None
     ) -> None:
-        session = self.sessions.open(session_host(message, caller, only_server, secrets.token_urlsafe(24)))
+        host = session_host(message, caller, only_server, secrets.token_urlsafe(24))
+        host.headers = forwarded(self._in_force.forwarded_headers, request.headers)
+        session = self.sessions.open(host)
         welcome = self._dispatcher.welcome(session.host, message)
         given = self.sessions.keeper.id_for(session) if self.sessions.keeper else session.id
         await request.respond(200, welcome, ((b"mcp-session-id", given.encode()),))
@@ -149,6 +157,7 @@ class StreamableEndpoint:
 
     async def _adopt(self, request: HttpRequest, caller: Caller, only_server: str | None) -> Session:
         keeper, given = self.sessions.keeper, request.headers[b"mcp-session-id"].decode("latin-1")
-        if session := keeper and await keeper.adopt(given, caller, only_server):
+        headers = forwarded(self._in_force.forwarded_headers, request.headers)
+        if session := keeper and await keeper.adopt(given, caller, only_server, headers):
             return session
         raise HttpRefusal(404, "Session not found. Send `initialize` again.")

@@ -31,6 +31,8 @@ class PolicyInForce:
         self.hooks = Hooks(setup)
         self.has_limits_or_hooks = bool(config.hooks) or has_limits(config)
         self.follows_servers = any(server.on_drift == "accept" for server in config.servers.values())
+        forwarded = {name.encode() for server in config.enabled_servers.values() for name in server.forward_headers}
+        self.forwarded_headers = tuple(sorted(forwarded))
         # As in the lock, except for servers that are followed live.
         self.offers = dict(lock.servers)
         self._build()

@@ -4,6 +4,7 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
+from gateway.ports import HostHeaders
 from gateway.protocol.rawjson import Object
 
 _MAX_LINKS = 20_000
@@ -16,6 +17,8 @@ class Listing:
     # By the server's own URI.
     resources: dict[str, Object]
     ttl_ms: int
+    # The forwarded headers that it was asked for with.
+    headers: HostHeaders
     at: float = field(default_factory=time.monotonic)
 
 
@@ -43,5 +46,6 @@ class KnownUris:
         while self._listed > _MAX_LISTED and len(self._listings) > 1:
             self._listed -= len(self._listings.popitem(last=False)[1].resources) + 1
 
-    def listing_of(self, caller: str, server: str) -> Listing | None:
-        return self._listings.get((caller, server))
+    def listing_of(self, caller: str, server: str, headers: HostHeaders) -> Listing | None:
+        listing = self._listings.get((caller, server))
+        return listing if listing and listing.headers == headers else None

@@ -38,9 +38,10 @@ class ResourceLists:
     async def of(self, host: Host, servers: list[str], *, max_age: float = 0) -> dict[str, Listing]:
         """Each server's list: a fresh one where it comes in time, or else the last that this caller was given."""
         caller, fetching = host.caller.id, {}
-        for server in servers:
-            key = caller, key_for(self._pool.upstreams[server], host)
-            slot, listing = self._pool.slots.get(key[1]), self._known.listing_of(caller, server)
+        places = {server: key_for(self._pool.upstreams[server], host) for server in servers}
+        for server, place in places.items():
+            key = caller, place
+            slot, listing = self._pool.slots.get(key[1]), self._known.listing_of(caller, server, place.headers)
             good_for = max_age if slot and slot.connection else _RECENT_SECONDS
             if key not in self._late and (listing is None or time.monotonic() - listing.at >= good_for):
                 fetching[key] = self._tasks.start(self._fetch(host, server, key))
@@ -49,7 +50,8 @@ class ResourceLists:
                 await asyncio.wait(awaited, timeout=self._pool.limits.listing)
         finally:
             self._late.update(key for key, task in fetching.items() if not task.done())
-        return {server: listing for server in servers if (listing := self._known.listing_of(caller, server))}
+        known = {server: self._known.listing_of(caller, server, place.headers) for server, place in places.items()}
+        return {server: listing for server, listing in known.items() if listing}
 
     async def stop(self) -> None:
         await self._tasks.stop()
@@ -85,6 +87,8 @@ class ResourceLists:
         named = {uri: item for item in map(members, items) if (uri := text_of(item.get("uri"))) is not None}
         resources = {uri: Mended("resources", item).definition for uri, item in named.items()}
         ttl = dig(last_page, "ttlMs")
-        self._known.listed(host.caller.id, server, Listing(resources, ttl if type(ttl) is int and ttl > 0 else 0))
+        self._known.listed(
+            host.caller.id, server, Listing(resources, ttl if type(ttl) is int and ttl > 0 else 0, key[1].headers)
+        )
         if was_late:
             self._came_late(server, host.caller.name)

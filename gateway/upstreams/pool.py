@@ -166,7 +166,8 @@ def key_for(upstream: Upstream, host: Host) -> SlotKey:
         return SlotKey(upstream.name, capabilities=capabilities)
     by_session = settings.isolation == "session" or (settings.roots == "host" and capabilities and capabilities.roots)
     session = (host.session or "") if by_session else ""
-    return SlotKey(upstream.name, host.caller.name, session, capabilities, host.caller.id)
+    headers = host.headers and tuple(pair for pair in host.headers if pair[0] in settings.forward_headers)
+    return SlotKey(upstream.name, host.caller.name, session, capabilities, host.caller.id, headers)
 
 
 def _division_of(upstream: Upstream) -> object:

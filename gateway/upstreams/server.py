@@ -13,7 +13,7 @@ from gateway.packages.changes import ChangedTrees, marked_copies
 from gateway.packages.copies import own_copy
 from gateway.packages.installation import Installation
 from gateway.packages.installers import PackageError, WrongHash
-from gateway.ports import Caller
+from gateway.ports import Caller, HostHeaders
 from gateway.protocol.offer import Tree
 from gateway.protocol.rawjson import Object
 from gateway.store.state import StateDirectory
@@ -23,6 +23,7 @@ from gateway.upstreams.credentials.registry import Credentials
 from gateway.upstreams.failures import Unavailable
 from gateway.upstreams.handshake import Dialect
 from gateway.upstreams.holder import Holder
+from gateway.upstreams.host_headers import with_host_headers
 from gateway.upstreams.http_client import HttpClient
 from gateway.upstreams.http_sse import SseTransport
 from gateway.upstreams.link import Handler, Link
@@ -85,9 +86,11 @@ class Upstream:
         self._tasks = Background()
         self._state = state
         self._route = route = Route(settings.tls, settings.proxy)
-        self._http = http = (
-            HttpClient(settings.url, settings.headers, self.limits.reply_size, route) if settings.url else None
-        )
+        fixed = {
+            name: value for name, value in settings.headers.items() if name.lower() not in settings.forward_headers
+        }
+        self._http = HttpClient(settings.url, fixed, self.limits.reply_size, route) if settings.url else None
+        http = self._http and with_host_headers(self._http, settings, ())
         has_credentials = settings.auth or settings.caller_header
         self.credentials = Credentials(name, setup, state, http) if http and has_credentials else None
         self.is_remote_for_all = http is not None and not settings.is_personal
@@ -131,10 +134,13 @@ class Upstream:
             if failure := Unavailable("the gateway is stopping") if installing.cancelled() else installing.result():
                 raise failure
 
-    def new_link(self, handler: Handler, caller: str, sse: bool, identity: Identity | None) -> Link:
+    def new_link(
+        self, handler: Handler, caller: str, sse: bool, identity: Identity | None, headers: HostHeaders = ()
+    ) -> Link:
         transport: Transport
         if self._http:
-            http = IdentifiedClient(self._http, identity) if identity else self._http
+            http = with_host_headers(self._http, self.settings, headers)
+            http = IdentifiedClient(http, identity) if identity else http
             transport = SseTransport(http) if sse else StreamableTransport(http)
         else:
             transport = self.holder.transport(caller) if self.holder else self.new_process(caller)

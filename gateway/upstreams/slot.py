@@ -12,7 +12,7 @@ import msgspec
 
 from gateway.background import Background, wait_for
 from gateway.config.problems import SetupError
-from gateway.ports import Call, Caller, Verdict
+from gateway.ports import Call, Caller, HostHeaders, Verdict
 from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.errors import RpcError
 from gateway.protocol.offer import Offer
@@ -42,6 +42,8 @@ class SlotKey(msgspec.Struct, frozen=True, gc=False):
     capabilities: Capabilities | None = None
     # So that a name's next holder never gets the last one's connection or folders.
     caller_id: str = ""
+    # The host's headers that the server is sent. It may tie a session to them, so other values get another.
+    headers: HostHeaders = ()
 
     def writer(self, caller: Caller) -> Writer:
         return Writer(caller.name, self.server, self.session, self.capabilities)
@@ -235,7 +237,7 @@ class Slot:
     async def _open(self) -> Connection:
         upstream = self.upstream
         link, greeting = await handshake.connect(
-            lambda sse: upstream.new_link(self.inbound, self.key.caller_id, sse, self.identity),
+            lambda sse: upstream.new_link(self.inbound, self.key.caller_id, sse, self.identity, self.key.headers),
             upstream.settings,
             upstream.dialect,
             self.key.capabilities or Capabilities(),
