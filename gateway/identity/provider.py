@@ -46,8 +46,10 @@ class Provider:
     def http_client(self) -> "httpx2.AsyncClient":
         import httpx2
 
+        from gateway.outbound.httpx_transport import ProxyChoosingTransport
+
         trust = ssl.create_default_context(cafile=self.settings.ca) if self.settings.ca else True
-        return httpx2.AsyncClient(verify=trust, timeout=_TIMEOUT_SECONDS)
+        return httpx2.AsyncClient(transport=ProxyChoosingTransport(trust), timeout=_TIMEOUT_SECONDS)
 
     async def keys_named(self, key_id: str | None) -> list[Document]:
         """A key that is not known may be new, so the provider is asked again."""
