@@ -13,7 +13,8 @@ from gateway.cli.main import wicket as command_line
 from gateway.config.env_file import assignment, read_env_file
 from gateway.config.loading import load
 from gateway.config.problems import SetupError
-from gateway.importing.hosts import HOSTS
+from gateway.importing.hosts import HOSTS, host_of
+from gateway.policy.filters import NameFilter
 from tests.support.gateway import eventually, key_of
 from tests.support.hosts import RawHost
 from tests.support.markers import unsealed
@@ -67,7 +68,8 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("V", "filled")
     # It would leave a handler on a stream that is closed with the command.
     monkeypatch.setattr("gateway.telemetry.logs.start_logging", lambda *_: None)
-    for name in ("XDG_CONFIG_HOME", "WICKET_CONFIG", "WICKET_LISTEN", "WICKET_STATE_DIR"):
+    folders = ("XDG_CONFIG_HOME", "LOCALAPPDATA", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME")
+    for name in (*folders, "WICKET_CONFIG", "WICKET_LISTEN", "WICKET_STATE_DIR"):
         monkeypatch.delenv(name, raising=False)
     return home
 
@@ -295,9 +297,10 @@ def test_what_connect_prints_is_understood_and_never_imported(home, host, option
     done = home.run("connect", host, *options)
     entry = (tomllib if host == "codex" else json).loads(done.stdout)[HOSTS[host].section]["wicket"]
     assert ("command" in entry) == (bool(options) or host in ("claude-desktop", "zed"))
-    assert ("WICKET_KEY" in done.stdout) == ("http://127.0.0.1:8300/mcp" in done.stdout) == (not options)
-    path = HOSTS[host].user_paths()[0]
-    assert str(path) in done.stderr
+    has_key = {"vscode": "${input:wicket-key}", "generic": "PASTE"}.get(host, "WICKET_KEY") in done.stdout
+    assert has_key == ("http://127.0.0.1:8300/mcp" in done.stdout) == (not options)
+    path = next(iter(HOSTS[host].user_paths()), "other.json")
+    assert str(path) in done.stderr or host == "generic"
     renamed = done.stdout.replace('"wicket":', '"gw":').replace(".wicket]", ".gw]")
     assert home.take(path, renamed) == {} and "Wicket itself" in home.said
 
@@ -308,6 +311,41 @@ def test_connect_needs_no_key_with_an_identity_provider(home, host):
     home.write("gateway/wicket.yaml", {"oidc": oidc, "personas": {"reader": {}}})
     printed = home.run("connect", host).stdout
     assert URL in printed and "KEY" not in printed
+
+
+def test_connect_keeps_the_key_when_hosts_are_sent_to_no_issuer(home):
+    oidc = {"issuer": "https://id.example.com", "audience": URL, "advertise": False, "personas": {"ci": "reader"}}
+    home.write("gateway/wicket.yaml", {"oidc": oidc, "personas": {"reader": {}}})
+    for host in ("cursor", "zed", "codex"):
+        done = home.run("connect", host)
+        assert "WICKET_KEY" in done.stdout and "Make a key" in done.stderr
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_connect_names_the_client_of_the_issuer_that_hosts_are_sent_to(home, host):
+    issuer = {"issuer": "https://id.example.com", "audience": URL, "personas": {"staff": "reader"}}
+    hidden = issuer | {"issuer": "https://ci.example.com", "advertise": False}
+    oidc = [hidden, issuer | {"client_id": "dashboard", "host_client_id": "for-hosts"}]
+    home.write("gateway/wicket.yaml", {"oidc": oidc, "personas": {"reader": {}}})
+    done = home.run("connect", host)
+    assert '"for-hosts"' in done.stdout and "KEY" not in done.stdout and "dashboard" not in done.stdout
+    assert "for-hosts must allow a redirect" in done.stderr
+
+
+def test_vs_code_asks_for_the_key_that_its_header_names(home):
+    home.run("init")
+    printed = json.loads(home.run("connect", "vscode").stdout)
+    (asked,) = printed["inputs"]
+    assert asked["password"] and printed["servers"]["wicket"]["headers"] == {
+        "Authorization": f"Bearer ${{input:{asked['id']}}}"
+    }
+
+
+def test_managed_settings_allow_the_gateways_address_alone(home):
+    home.write("gateway/wicket.yaml", {"public_url": "https://example.com"})
+    assert json.loads(home.run("connect", "vscode", "--managed").stdout) == {"allowedMcpServers": [{"serverUrl": URL}]}
+    with pytest.raises(SetupError, match="claude-code"):
+        home.run("connect", "cursor", "--managed")
 
 
 async def test_the_printed_commands_work_from_any_folder(wicket):
@@ -382,3 +420,152 @@ def test_restrictions_in_other_spellings_and_files_are_kept(home):
 def test_a_secret_of_an_odd_shape_moves_too(home, entry):
     assert home.take(".cursor/mcp.json", servers(s=entry))
     assert "hidden1" not in home.path.read_text() and "hidden1" in (home.folder / ".env").read_text()
+
+
+def denies(server, tool):
+    return not server.enabled or NameFilter(server, ()).objection(tool) is not None
+
+
+def policy(**rule):
+    return "[[rule]]\n" + "".join(
+        f"{key} = {json.dumps(value)}\n" for key, value in {"decision": "deny", **rule}.items()
+    )
+
+
+GEMINI, POLICY, OPENCODE = ".gemini/settings.json", ".gemini/policies/mine.toml", ".config/opencode/opencode.json"
+ZED, CLAUDE = ".config/zed/settings.json", ".claude/settings.json"
+
+
+def zed_profile(**profile):
+    return {"agent": {"default_profile": "mine", "profiles": {"mine": profile}}}
+
+
+@pytest.mark.parametrize(
+    ("file", "rule_file", "rules"),
+    [
+        (GEMINI, GEMINI, {"tools": {"exclude": ["mcp_my_db_drop.all", "mcp_other_read"]}}),
+        (GEMINI, GEMINI, {"tools": {"exclude": ["mcp_my_db_dr...all"]}}),
+        (GEMINI, GEMINI, {"tools": {"core": ["read_file", "mcp_my_db_read"]}}),
+        (GEMINI, f"gateway/{GEMINI}", {"tools": {"exclude": ["drop.all"]}}),
+        (GEMINI, f"gateway/{GEMINI}", servers(my_db={"includeTools": ["read(x)"]})),
+        (GEMINI, POLICY, policy(mcpName="my_db", toolName="drop.all") + policy(mcpName="other")),
+        (GEMINI, POLICY, policy(toolName=["mcp_my_db_drop.all"]) + policy(toolName="*", decision="allow")),
+        (GEMINI, POLICY, policy(mcpName="*", toolName="drop.all", argsPattern="x") + policy(commandPrefix="rm")),
+        (f"p/{GEMINI}", POLICY, policy(mcpName="my_db", toolName="drop.all")),
+        (".claude.json", CLAUDE, {"permissions": {"deny": ["mcp__my_db__drop_all", "mcp__my"]}}),
+        (".claude.json", CLAUDE, {"permissions": {"deny": ["mcp__*__drop*"]}}),
+        ("p/.codex/config.toml", ".codex/config.toml", '[mcp_servers.my_db]\nurl = "x"\ndisabled_tools = ["drop.all"]'),
+        (".cursor/mcp.json", ".cursor/cli-config.json", {"permissions": {"deny": ["Mcp(my_db:drop*)", "Shell(rm)"]}}),
+        ("p/.devin/mcp_config.json", "p/.devin/config.json", {"permissions": {"deny": ["mcp__my_db__drop.all"]}}),
+        (ZED, ZED, {"agent": {"tool_permissions": {"tools": {"mcp:my_db:drop.all": {"default": "deny"}}}}}),
+        (ZED, ZED, zed_profile(context_servers={"my_db": {"tools": {"drop.all": False}}})),
+        (ZED, ZED, zed_profile(enable_all_context_servers=False, context_servers={"my_db": {"tools": {"read": True}}})),
+        (OPENCODE, OPENCODE, {"tools": {"my_db_drop_all": False, "read": False, "my_db_read": True}}),
+        (OPENCODE, "gateway/opencode.jsonc", {"permission": {"*_drop*": "deny", "bash": {"rm *": "deny"}}}),
+        (OPENCODE, OPENCODE, {"agent": {"build": {"permission": {"my_db_drop*": {"*": "deny"}}}}}),
+        ("p/opencode.json", OPENCODE, {"permissions": [{"action": "my_db_d*", "resource": "*", "effect": "deny"}]}),
+    ],
+)
+def test_a_tool_that_a_host_holds_back_stays_held_back(home, file, rule_file, rules):
+    content = {host_of(home.root / file, {}).section: {"my_db": {"url": URL}}}
+    if file == rule_file:
+        content |= rules
+    else:
+        home.write(rule_file, rules)
+    server = home.take(file, f'[mcp_servers.my_db]\nurl = "{URL}"' if file.endswith("toml") else content)["my_db"]
+    assert denies(server, "drop.all") and not denies(server, "read")
+
+
+@pytest.mark.parametrize(
+    ("file", "rule_file", "rules"),
+    [
+        (GEMINI, POLICY, policy(mcpName="a")),
+        (GEMINI, POLICY, policy(toolName="mcp_*")),
+        (GEMINI, POLICY, policy(toolName="mcp_a_*")),
+        (GEMINI, f"gateway/{GEMINI}", {"mcp": {"excluded": ["a"]}}),
+        (GEMINI, "rules/more.toml", policy(toolName="*")),
+        (".claude.json", CLAUDE, {"deniedMcpServers": [{"serverUrl": "https://*.com"}]}),
+        (".claude.json", CLAUDE, {"allowedMcpServers": [{"serverName": "a"}, {"serverUrl": "https://b.example/*"}]}),
+        (".claude.json", CLAUDE, {"allowedMcpServers": []}),
+        (OPENCODE, "gateway/opencode.json", {"mcp": {"a": {"enabled": False}}}),
+        (OPENCODE, "gateway/opencode.json", {"tools": {"a*": False}}),
+        (OPENCODE, "gateway/opencode.json", {"permission": "deny"}),
+    ],
+)
+def test_a_server_that_another_file_shuts_out_stays_shut_out(home, file, rule_file, rules):
+    home.write(rule_file, rules)
+    content = {host_of(home.root / file, {}).section: {"a": {"url": URL}}, "policyPaths": ["~/rules"]}
+    assert denies(home.take(file, content)["a"], "read")
+
+
+def test_a_policy_that_cannot_be_read_stops_the_import(home):
+    home.write(POLICY, "[[rule]")
+    with pytest.raises(SetupError, match=r"mine\.toml"):
+        home.run("import", home.write(GEMINI, servers(a={"url": URL})))
+
+
+@pytest.mark.parametrize("file", ["p/.cursor/mcp.json", "p/.vscode/mcp.json", "p/.mcp.json", DESKTOP])
+def test_servers_under_another_hosts_section_are_read(home, file):
+    found = home.take(file, {"servers": {"a": {"url": URL}}, "mcpServers": {"b": {"command": "b"}}})
+    assert (found["a"].url, found["b"].command) == (URL, "b")
+
+
+def test_opencode(home):
+    home.write("p/token", TOKEN)
+    local = {"type": "local", "command": ["npx", "-y", "a@1.0.0", "$V"], "environment": {"A": "{env:V}"}}
+    remote = {"type": "remote", "url": URL, "headers": {"X-Key": "{file:token}"}, "timeout": 1500}
+    second_version = {"servers": {"c": {"type": "local", "command": ["c"], "disabled": True}}, "timeout": {}}
+    found = home.take("p/opencode.jsonc", {"mcp": {"a": local, "b": remote, **second_version}})
+    assert (found["a"].npm, found["a"].args, found["a"].env) == ("a@1.0.0", ("$V",), {"A": "filled"})
+    assert (found["b"].headers, found["b"].timeout) == ({"X-Key": TOKEN}, 1.5)
+    assert (found["c"].enabled, list(found)) == (False, ["c", "a", "b"])
+
+
+def test_files_are_found_where_hosts_now_keep_them(home, monkeypatch):
+    for variable in ("CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME", "LOCALAPPDATA"):
+        monkeypatch.setenv(variable, str(home.root / "moved"))
+    home.write("moved/config.toml", '[mcp_servers.codex]\ncommand = "a"\nenv_vars = [{name = "V", source = "local"}]')
+    home.write("moved/.claude.json", servers(claude={"command": "b"}))
+    home.write("moved/settings.json", {"permissions": {"deny": ["mcp__claude__drop"]}})
+    home.write(f"moved/{GEMINI}", servers(gemini={"command": "c"}))
+    home.write(f"moved/Packages/Claude_x1/LocalCache/Roaming/Claude/{DESKTOP}", servers(desktop={"command": "d"}))
+    home.write(".config/devin/mcp_config.json", servers(devin={"url": URL, "transport": "sse"}))
+    home.write(OPENCODE, {"mcp": {"open": {"type": "local", "command": ["e"]}}})
+    home.run("import", "--yes")
+    found = home.servers()
+    assert list(found) == ["desktop", "claude", "codex", "gemini", "devin", "open"]
+    assert (found["codex"].env, found["claude"].deny, found["devin"].transport) == ({"V": "filled"}, ("drop",), "sse")
+
+
+def test_gallery_names_are_shortened(home):
+    names = {
+        "io.github.github/github-mcp-server": "github",
+        "microsoft/playwright-mcp": "playwright",
+        "com.stripe/mcp": "stripe",
+        "github.com/modelcontextprotocol/servers/tree/main/src/time": "time",
+        "awslabs.aws-documentation-mcp-server": "aws-documentation",
+        "another/playwright": "playwright-vscode",
+        "my-mcp-server": "my-mcp-server",
+    }
+    entries = {name: {"url": f"{URL}/{number}"} for number, name in enumerate(names)}
+    assert list(home.take("p/.vscode/mcp.json", {"servers": entries})) == list(names.values())
+
+
+def test_secrets_and_state_stay_out_of_git(home):
+    def git(*args):
+        return subprocess.run([program("git"), *args], cwd=home.root, check=True, capture_output=True, text=True).stdout
+
+    git("init", "-q")
+    home.write("gateway/.gitignore", ".env\n!.e*")
+    home.write("gateway/.wicket/audit.key", "made before")
+    home.take(DESKTOP, servers(a={"command": "a", "env": {"API_KEY": TOKEN}}))
+    home.take(DESKTOP, servers(b={"command": "b"}))
+    git("add", "gateway")
+    assert git("ls-files").split() == ["gateway/.gitignore", "gateway/wicket.yaml"]
+    assert (home.folder / ".gitignore").read_text() == ".env\n!.e*\n/.env\n/.wicket\n"
+    git("add", "--force", "gateway/.env")
+    file = home.write(DESKTOP, servers(c={"command": "c", "env": {"API_KEY": TOKEN}}))
+    before = home.files()
+    with pytest.raises(SetupError, match="git rm --cached"):
+        home.run("import", file)
+    assert home.files() == before

@@ -7,7 +7,7 @@ import click
 
 from gateway.cli.common import chosen_persona, config_option, counted, load_setup, run, say
 from gateway.config.problems import SetupError
-from gateway.importing.hosts import HOSTS, files_on_this_machine
+from gateway.importing.hosts import HOSTS, SECTIONS, files_on_this_machine
 
 if TYPE_CHECKING:
     from gateway.config.loading import Setup
@@ -43,7 +43,7 @@ def import_servers(files: tuple[Path, ...], path: Path, host: str | None, yes: b
         return say("Nothing to add.")
     say(f"{'Would add' if dry_run else 'Added'} {counted(len(plan.added), 'server')} to {path}.")
     if plan.variables:
-        say(f"Secrets go in {path.parent / '.env'}: {', '.join(plan.variables)}. Keep it out of version control.")
+        say(f"Secrets go in {path.parent / '.env'}: {', '.join(plan.variables)}.")
     return say("Nothing was written. Run it without --dry-run.") if dry_run else _name_next_steps(setup)
 
 
@@ -52,7 +52,7 @@ def _named(files: tuple[Path, ...], host: str | None) -> list["Entry"]:
 
     found = {file: read_entries(file, HOSTS.get(host or "")) for file in files}
     if empty := [file for file, entries in found.items() if not entries]:
-        sections = ", ".join(dict.fromkeys(known.section for known in HOSTS.values()))
+        sections = ", ".join(SECTIONS)
         message = f"{', '.join(map(str, empty))}: no servers found. Hosts keep them under one of {sections}."
         if len(empty) == len(found):
             raise SetupError(message)
@@ -84,6 +84,7 @@ def _offered(*, ask: bool) -> list["Entry"]:
 
 def _save(plan: "Plan", setup: "Setup", starter: bytes | None) -> None:
     from gateway.config.editing import with_short_lists
+    from gateway.importing.version_control import ignore, refuse_if_tracked
     from gateway.store.config_file import change_section
 
     def add(servers: dict[str, Any]) -> None:
@@ -92,12 +93,17 @@ def _save(plan: "Plan", setup: "Setup", starter: bytes | None) -> None:
                 raise SetupError(f"{candidate.name} was added to {setup.path} meanwhile. Try again.")
             servers[candidate.name] = with_short_lists(candidate.settings)
 
+    env_file = setup.directory / ".env"
+    if plan.variables:
+        refuse_if_tracked(env_file)
     if starter:
         try:
             with setup.path.open("xb") as file:
                 file.write(starter)
         except OSError as error:
             raise SetupError(f"Cannot write {setup.path}: {error.strerror}. Name another file with -c.") from None
+    if ignored := ignore(setup.directory, env_file, setup.config.state_dir):
+        say(f"Added {' and '.join(ignored)} to {setup.directory / '.gitignore'}.")
     change_section(setup, "servers", add, plan.variables)
 
 
@@ -129,25 +135,26 @@ def _name_next_steps(setup: "Setup") -> None:
 @click.argument("host_name", metavar="HOST", type=_HOST)
 @config_option
 @click.option("-p", "--persona", help="Have the host run its own gateway as this persona, with no key and no `serve`.")
-def connect(host_name: str, path: Path, persona: str | None) -> None:
+@click.option("--managed", is_flag=True, help="Print an administrator's settings that allow no other server.")
+def connect(host_name: str, path: Path, persona: str | None, managed: bool) -> None:
     """Print what a host needs to use the gateway.
 
-    HOST is claude-desktop, claude-code, cursor, vscode, codex, gemini, windsurf, zed or cline.
+    HOST is claude-desktop, claude-code, cursor, vscode, codex, gemini, windsurf, devin, zed, cline or opencode. For
+    any other, use generic.
     """
-    from gateway.importing.snippets import KEY_PLACEHOLDER, local_entry, remote_entry, snippet
+    from gateway.importing.snippets import local_snippet, managed_snippet, remote_snippet
 
+    if managed and persona:
+        raise click.UsageError("--managed allows a shared gateway, and --persona runs a user's own. Choose one.")
     setup, host = load_setup(path), HOSTS[host_name]
-    entry = local_entry(host, setup, chosen_persona(setup, persona)) if persona else remote_entry(host, setup.config)
-    places = [*map(str, host.user_paths()), *([f"a project's {host.project_file}"] if host.project_file else [])]
-    say(f"Merge this into {' or '.join(places)}, and restart {host.title}.")
-    if persona:
-        say(f"It may not have your shell's variables. Put those that servers need in {setup.directory / '.env'}.")
-    elif setup.config.oidc:
-        say("It needs no key: you sign in through the browser.")
+    if managed:
+        snippet = managed_snippet(host, setup.config)
     else:
-        use = "set WICKET_KEY to it where the host starts" if host.key_settings else f"put it for {KEY_PLACEHOLDER}"
-        say(f"Make a key with `{setup.command('key')} NAME`, and {use}.")
-    click.echo(snippet(host, entry))
+        snippet = local_snippet(host, setup, chosen_persona(setup, persona)) if persona else remote_snippet(host, setup)
+        places = [*map(str, host.user_paths()), *(f"a project's {file}" for file in host.project_files[:1])]
+        say(f"Merge this into {' or '.join(places) or 'its list of MCP servers'}, and restart {host.title}.")
+    say(snippet.advice)
+    click.echo(snippet.text)
 
 
 COMMANDS = (import_servers, connect)

@@ -38,6 +38,8 @@ class Issuer(Section):
     """What hosts are told to ask it for. Scopes decide access only with `claim: scope`."""
     advertise: bool = True
     """Whether hosts are sent to it to sign in. Turn it off for an issuer of workloads' tokens."""
+    host_client_id: str | None = None
+    """A public client for hosts, where they cannot register themselves. `wicket connect` prints it."""
     client_id: str | None = None
     """With this, the dashboard signs in through it."""
     client_secret: str | None = Field(default=None, repr=False)

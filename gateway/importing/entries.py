@@ -13,13 +13,15 @@ from gateway.importing.candidate import Candidate, CannotImport, as_list, as_tab
 from gateway.importing.expansion import literal, translated
 from gateway.importing.files import Entry
 from gateway.importing.launchers import without_launcher
-from gateway.importing.restrictions import RESTRICTING_KEYS, restrictions_of, tools_named_in
+from gateway.importing.restrictions import RESTRICTING_KEYS, restrictions_of
+from gateway.importing.tool_rules import tools_under
 from gateway.packages.working_folder import relative_path_in, runs_a_package
 
 _URL_KEYS = ("httpUrl", "serverUrl", "url")
 # Labels, and when the host need not ask its user. Nothing is lost without them.
 _HOSTS_OWN = (
     "type",
+    "transport",
     "transportType",
     "source",
     "description",
@@ -43,6 +45,8 @@ def candidate_for(entry: Entry, directory: Path) -> Candidate:
     fields = {key: value for key, value in entry.fields.items() if value not in (None, "", [], {})}
     if isinstance(nested := fields.get("command"), dict):
         fields |= {"command" if key == "path" else key: value for key, value in nested.items()}
+    elif isinstance(nested, list):
+        fields |= {"command": nested[0], "args": [*nested[1:], *as_list(fields.get("args"), "args")]}
     candidate = Candidate(entry.name, entry.host)
     if "command" in fields:
         _read_program(candidate, entry, fields, directory)
@@ -56,7 +60,9 @@ def candidate_for(entry: Entry, directory: Path) -> Candidate:
         without_launcher(candidate)
     if "url" not in candidate.settings:
         _keep_folder(candidate, entry, directory)
-    if asked := list(tools_named_in(entry, "permissions.ask")):
+    if "*" in candidate.settings.get("deny", ()):
+        candidate.notes.append("A rule of the host denies all its tools. If that has exceptions, put them in `allow`.")
+    if asked := tools_under(entry, "ask"):
         candidate.notes.append(f"The host asks before {', '.join(asked)}. To keep that, use a persona's `approve`.")
     if left := [key for key in fields if key not in (*_HOSTS_OWN, *RESTRICTING_KEYS)]:
         candidate.notes.append(f"Not carried over: {', '.join(f'`{key}`' for key in left)}.")
@@ -69,13 +75,13 @@ def _read_program(candidate: Candidate, entry: Entry, fields: Fields, directory:
         with suppress(ValueError):
             argv = shlex.split(argv[0])
     command, *args = (translated(word, entry) for word in argv)
-    env = {name: f"${{{name}:-}}" for name in as_list(fields.pop("env_vars", None), "env_vars")}
+    env = {name: f"${{{name}:-}}" for name in _inherited_names(fields.pop("env_vars", None))}
     if "envFile" in fields:
         env |= _copied_variables(
             translated(as_text(fields.pop("envFile"), "envFile"), entry), entry.project or directory
         )
         candidate.notes.append("The values in its `envFile` are copied; later changes there are not followed.")
-    env |= _translated_table(fields, "env", entry)
+    env |= _translated_table(fields, "env", entry) | _translated_table(fields, "environment", entry)
     candidate.settings = {"command": command, "args": args, "env": env}
     if "cwd" in fields:
         cwd = translated(as_text(fields.pop("cwd"), "cwd"), entry)
@@ -85,6 +91,13 @@ def _read_program(candidate: Candidate, entry: Entry, fields: Fields, directory:
         elif is_relative:
             candidate.notes.append("Its `cwd` is relative, and now starts from the configuration's folder.")
         candidate.settings["cwd"] = cwd
+
+
+def _inherited_names(items: Any) -> list[str]:
+    """In Codex's `env_vars`, an item is a name or a table that holds one."""
+    if isinstance(items, list):
+        items = [item.get("name") if isinstance(item, dict) else item for item in items]
+    return as_list(items, "env_vars")
 
 
 def _copied_variables(written: str, base: Path) -> dict[str, str]:
@@ -103,7 +116,7 @@ def _read_remote(candidate: Candidate, entry: Entry, fields: Fields) -> None:
     headers |= {name: f"${{{variable}}}" for name, variable in from_variables.items()}
     if variable := fields.pop("bearer_token_env_var", None):
         headers["Authorization"] = f"Bearer ${{{variable}}}"
-    is_sse = str(fields.get("type", fields.get("transportType"))).lower() == "sse"
+    is_sse = any(str(fields.get(name)).lower() == "sse" for name in ("type", "transport", "transportType"))
     candidate.settings = {"url": url, "headers": headers, "transport": "sse" if is_sse else None}
 
 

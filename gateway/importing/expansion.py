@@ -46,7 +46,8 @@ def _reference(found: dict[str, str | None], entry: Entry) -> str:
     if found.get("ambiguous"):
         raise CannotImport("hosts differ on what its `$` means. Say whose file this is with --host.")
     if file := found.get("file"):
-        return f"file:{file if file.startswith('~') else (entry.project or Path.home()) / file}"
+        base = entry.file.parent if entry.host.name == "opencode" else entry.project or Path.home()
+        return f"file:{file if file.startswith('~') else base / file}"
     if name := found.get("name") or found.get("bare"):
         return name if found.get("default") is None else f"{name}:-{found['default']}"
     kind, _, asked = str(found["editor"]).partition(":")

@@ -1,6 +1,7 @@
 """A host's file as a list of entries, each with what the rest of the host's settings say about it."""
 
 import json
+import os
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +10,20 @@ from typing import Any
 import json5
 
 from gateway.config.problems import SetupError
-from gateway.importing.hosts import HOSTS, Host, host_of, project_of
+from gateway.importing.hosts import SECTIONS, Host, host_of, paths_in, paths_of, project_of
 
 Settings = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One server as a host's file has it."""
+
     name: str
     fields: Any
     host: Host
     project: Path | None
+    file: Path
     # The file's own settings and those of its companions, which can switch servers and tools off.
     context: tuple[Settings, ...]
 
@@ -29,40 +33,59 @@ def read_entries(path: Path, host: Host | None = None) -> list[Entry]:
     content = _read(path)
     host = host or host_of(path, content)
     project = project_of(path, host)
-    # VS Code once kept its servers under `mcp` in settings.json.
-    groups = [(project, content if host.section in content else _table(content, "mcp", path))]
+    groups = [(project, content)]
     if host.name == "claude-code":
         projects = _table(content, "projects", path)
         groups += [(Path(folder), _table(projects, folder, path)) for folder in projects]
     entries = []
     for folder, group in groups:
-        if servers := _table(group, host.section, path):
+        if servers := _servers_in(group, host, path):
             context = (content, group, *_companions(host, folder, path, content))
-            entries += [Entry(name, fields, host, folder, context) for name, fields in servers.items()]
+            entries += [Entry(name, fields, host, folder, path, context) for name, fields in servers]
     return entries
 
 
+def _servers_in(group: Settings, host: Host, path: Path) -> list[tuple[str, Any]]:
+    """People copy entries between hosts, section and all, so every host's section is read in every file."""
+    _table(group, host.section, path)
+    tables = [group.get(section) for section in SECTIONS if section != "mcp"]
+    if isinstance(nested := group.get("mcp"), dict):
+        # Beside servers, `mcp` holds settings: lists in Gemini CLI, and `timeout` in opencode 2.
+        own = {name: fields for name, fields in nested.items() if name not in ("servers", "timeout")}
+        tables += [nested.get("servers"), own if host.section == "mcp" else None]
+    return [item for table in tables if isinstance(table, dict) for item in table.items()]
+
+
 def _companions(host: Host, project: Path | None, path: Path, content: Settings) -> list[Settings]:
-    home = Path.home()
-    if host.name == "gemini":
-        switches = _read_if_present(home / ".gemini/mcp-server-enablement.json")
-        off = [name for name, state in switches.items() if isinstance(state, dict) and state.get("enabled") is False]
-        return [{"excludeMCPServers": off}, _read_if_present(host.user_paths()[0])]
-    if host.name == "codex":
-        return [_read_if_present((project or Path.cwd()) / ".codex/config.toml")]
-    if host.name != "claude-code":
-        return []
-    state = content if "projects" in content else _read_if_present(HOSTS["claude-code"].user_paths()[0])
-    projects = _table(state, "projects", path)
-    # A user's server that is off in any one project counts as off.
-    found = [_table(projects, folder, path) for folder in projects if project in (None, Path(folder))]
-    folders = dict.fromkeys([home, project] if project else [home, Path.cwd(), *map(Path, projects)])
-    files = [folder / ".claude" / name for folder in folders for name in ("settings.json", "settings.local.json")]
-    return [*found, *map(_read_if_present, files)]
+    """What any one project holds back from a user's server is held back."""
+    found: list[Settings] = []
+    folders = [project or Path.cwd()]
+    files = paths_of(host.rule_files)
+    patterns = host.project_rule_files
+    if host.name == "claude-code":
+        state = content if "projects" in content else _read_if_present(host.user_paths()[0])
+        projects = _table(state, "projects", path)
+        found += [_table(projects, folder, path) for folder in projects if project in (None, Path(folder))]
+        folders += [] if project else map(Path, projects)
+    elif host.name in ("codex", "gemini", "opencode", "zed"):
+        # These merge a user's file with a project's.
+        files, patterns = files + host.user_paths(), patterns + host.project_files
+    files += [file for folder in folders for pattern in patterns for file in paths_in(folder, pattern)]
+    found += [_read_if_present(file) for file in dict.fromkeys(files) if file != path]
+    return found + (_more_of_gemini(host, [content, *found], folders[0]) if host.name == "gemini" else [])
+
+
+def _more_of_gemini(host: Host, settings: list[Settings], project: Path) -> list[Settings]:
+    switches = _read_if_present(host.user_paths()[0].with_name("mcp-server-enablement.json"))
+    off = [name for name, state in switches.items() if isinstance(state, dict) and state.get("enabled") is False]
+    lists = [each.get(key) for each in settings for key in ("policyPaths", "adminPolicyPaths")]
+    places = [project / os.path.expanduser(str(name)) for names in lists if isinstance(names, list) for name in names]
+    policies = [file for place in places for file in (place, *paths_in(place, "*.toml"))]
+    return [{"excludeMCPServers": off}, *map(_read_if_present, policies)]
 
 
 def _read_if_present(path: Path) -> Settings:
-    return _read(path) if path.is_file() else {}
+    return _read(path) if os.path.isfile(path) else {}
 
 
 def _read(path: Path) -> Settings:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,64 +10,84 @@ _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _ENV = rf"\$\{{env:(?P<name>{_NAME})\}}"
 _BRACED = rf"\$\{{(?P<name>{_NAME})(?::-(?P<default>[^{{}}]*))?\}}"
 _EDITOR = rf"{_ENV}|\$\{{(?P<editor>userHome|workspace[^{{}}]*|pathSeparator|/|cwd|(input|config|command):[^{{}}]+)\}}"
+_ENV_OR_FILE = rf"{_ENV}|\$\{{file:(?P<file>[^{{}}]+)\}}"
 _CLINE_FILE = "settings/cline_mcp_settings.json"
+_DESKTOP_FILE = "Claude/claude_desktop_config.json"
+_OPENCODE_FILES = ("opencode.json", "opencode.jsonc")
 
 
 @dataclass(frozen=True)
 class Host:
+    """A program that uses MCP servers. Each of its paths begins with a name that `paths_of` knows."""
+
     name: str
     title: str
-    # `~` is the home folder, and `%` the platform's folder for applications' settings.
-    user_files: tuple[str, ...]
-    project_file: str | None = None
+    user_files: tuple[str, ...] = ()
+    project_files: tuple[str, ...] = ()
     section: str = "mcpServers"
     # What it expands, as a regular expression.
     variables: str = "(?!)"
     # The seconds in one unit of its `timeout`.
     timeout_unit: float | None = None
-    url_key: str = "url"
-    remote_type: str | None = None
-    # What makes it send the key from a variable. A host without this runs the stdio bridge.
-    key_settings: dict[str, Any] = field(default_factory=dict)
+    # The user's and the machine's other files that can switch servers or tools off, and then a project's.
+    rule_files: tuple[str, ...] = ()
+    project_rule_files: tuple[str, ...] = ()
 
     def user_paths(self) -> list[Path]:
-        roots = {"~": Path.home(), "%": _settings_folder()}
-        return [roots[file[0]] / file[2:] for file in self.user_files]
-
-
-def _bearer(variable: str) -> dict[str, Any]:
-    return {"headers": {"Authorization": f"Bearer {variable}"}}
+        return paths_of(self.user_files)
 
 
 _ALL = (
-    Host("claude-desktop", "Claude Desktop", ("%/Claude/claude_desktop_config.json",)),
-    Host("claude-code", "Claude Code", ("~/.claude.json",), ".mcp.json", variables=_BRACED, timeout_unit=0.001,
-         remote_type="http", key_settings=_bearer("${WICKET_KEY}")),
-    Host("cursor", "Cursor", ("~/.cursor/mcp.json",), ".cursor/mcp.json", variables=_EDITOR,
-         key_settings=_bearer("${env:WICKET_KEY}")),
-    Host("vscode", "VS Code", ("%/Code/User/mcp.json",), ".vscode/mcp.json", "servers", _EDITOR,
-         remote_type="http", key_settings=_bearer("${env:WICKET_KEY}")),
-    Host("codex", "Codex", ("~/.codex/config.toml",), ".codex/config.toml", "mcp_servers",
-         key_settings={"bearer_token_env_var": "WICKET_KEY"}),
-    Host("gemini", "Gemini CLI", ("~/.gemini/settings.json",), ".gemini/settings.json",
-         variables=rf"{_BRACED}|\$(?P<bare>{_NAME})", timeout_unit=0.001, url_key="httpUrl",
-         key_settings=_bearer("${WICKET_KEY}")),
-    Host("windsurf", "Windsurf", ("~/.codeium/windsurf/mcp_config.json",),
-         variables=rf"{_ENV}|\$\{{file:(?P<file>[^{{}}]+)\}}", url_key="serverUrl",
-         key_settings=_bearer("${env:WICKET_KEY}")),
-    Host("zed", "Zed", ("%/Zed/settings.json" if sys.platform == "win32" else "~/.config/zed/settings.json",),
-         ".zed/settings.json", "context_servers", timeout_unit=1),
+    Host("claude-desktop", "Claude Desktop",
+         (f"LOCAL/Packages/Claude_*/LocalCache/Roaming/{_DESKTOP_FILE}", f"APPS/{_DESKTOP_FILE}")),
+    Host("claude-code", "Claude Code", ("CLAUDE_STATE/.claude.json",), (".mcp.json",), variables=_BRACED,
+         timeout_unit=0.001,
+         rule_files=("CLAUDE/settings.json", "CLAUDE/settings.local.json", "CLAUDE_SYSTEM/managed-settings.json",
+                     "CLAUDE_SYSTEM/managed-settings.d/*.json"),
+         project_rule_files=(".claude/settings.json", ".claude/settings.local.json")),
+    Host("cursor", "Cursor", ("HOME/.cursor/mcp.json",), (".cursor/mcp.json",), variables=_EDITOR,
+         rule_files=("HOME/.cursor/cli-config.json",), project_rule_files=(".cursor/cli.json",)),
+    Host("vscode", "VS Code", ("APPS/Code/User/mcp.json",), (".vscode/mcp.json",), "servers", _EDITOR),
+    Host("codex", "Codex", ("CODEX/config.toml",), (".codex/config.toml",), "mcp_servers"),
+    Host("gemini", "Gemini CLI", ("GEMINI/.gemini/settings.json",), (".gemini/settings.json",),
+         variables=rf"{_BRACED}|\$(?P<bare>{_NAME})", timeout_unit=0.001,
+         rule_files=("GEMINI/.gemini/policies/*.toml", "GEMINI_SYSTEM/policies/*.toml", "GEMINI_SYSTEM/settings.json",
+                     "GEMINI_SYSTEM/system-defaults.json"),
+         project_rule_files=(".gemini/policies/*.toml",)),
+    Host("windsurf", "Windsurf", ("HOME/.codeium/windsurf/mcp_config.json",), variables=_ENV_OR_FILE),
+    Host("devin", "Devin Desktop", ("CONFIG/devin/mcp_config.json",),
+         (".devin/mcp_config.json", ".devin/mcp_config.local.json"), variables=_ENV_OR_FILE,
+         rule_files=("CONFIG/devin/config.json",),
+         project_rule_files=(".devin/config.json", ".devin/config.local.json")),
+    Host("zed", "Zed", ("APPS/Zed/settings.json" if sys.platform == "win32" else "CONFIG/zed/settings.json",),
+         (".zed/settings.json",), "context_servers", timeout_unit=1),
     Host("cline", "Cline",
-         (f"~/.cline/data/{_CLINE_FILE}", f"%/Code/User/globalStorage/saoudrizwan.claude-dev/{_CLINE_FILE}"),
-         variables=_ENV, timeout_unit=1, remote_type="streamableHttp", key_settings=_bearer("${env:WICKET_KEY}")),
+         (f"HOME/.cline/data/{_CLINE_FILE}", f"APPS/Code/User/globalStorage/saoudrizwan.claude-dev/{_CLINE_FILE}"),
+         variables=_ENV, timeout_unit=1),
+    Host("opencode", "opencode", tuple(f"XDG/opencode/{file}" for file in _OPENCODE_FILES),
+         (*_OPENCODE_FILES, *(f".opencode/{file}" for file in _OPENCODE_FILES)), "mcp",
+         rf"\{{env:(?P<name>{_NAME})\}}|\{{file:(?P<file>[^{{}}]+)\}}", timeout_unit=0.001,
+         rule_files=tuple(f"OPENCODE_SYSTEM/{file}" for file in _OPENCODE_FILES)),
+    Host("generic", "your host"),
 )  # fmt: skip
 HOSTS = {host.name: host for host in _ALL}
-# Six hosts share this layout, and read a `$` in five ways.
-UNKNOWN = Host("imported", "an unknown host", (), variables=r"(?P<ambiguous>\$\{[^{}]*\}|\$[A-Za-z_])")
+SECTIONS = tuple(dict.fromkeys(host.section for host in _ALL))
+# Most hosts share this layout, and they read a `$` in five ways.
+UNKNOWN = Host("imported", "an unknown host", variables=r"(?P<ambiguous>\$\{[^{}]*\}|\$[A-Za-z_])")
+
+
+def paths_of(files: tuple[str, ...]) -> list[Path]:
+    roots = _roots()
+    return [path for root, _, rest in (file.partition("/") for file in files) for path in paths_in(roots[root], rest)]
+
+
+def paths_in(folder: Path, pattern: str) -> list[Path]:
+    """A pattern with no wildcard gives its path whether or not the file is there."""
+    return sorted(folder.glob(pattern)) if "*" in pattern else [folder / pattern]
 
 
 def files_on_this_machine() -> list[Path]:
-    in_project = [Path.cwd() / host.project_file for host in _ALL if host.project_file]
+    in_project = [Path.cwd() / file for host in _ALL for file in host.project_files]
     paths = [*in_project, *(path for host in _ALL for path in host.user_paths())]
     return [path for path in dict.fromkeys(paths) if os.path.isfile(path)]
 
@@ -75,27 +95,52 @@ def files_on_this_machine() -> list[Path]:
 def host_of(path: Path, content: dict[str, Any]) -> Host:
     """By the file's place, or else by a name or section that only one host uses."""
     for host in _ALL:
-        names = [Path(file).name for file in host.user_files]
-        is_telling = path.name in names and path.name not in ("mcp.json", "settings.json")
-        if is_telling or (host.project_file and path.match(host.project_file)):
+        if path in host.user_paths() or any(map(path.match, host.project_files)):
             return host
-    if path.name == "settings.json" and UNKNOWN.section in content:
-        return HOSTS["gemini"]
-    if UNKNOWN.section not in content and isinstance(nested := content.get("mcp"), dict):
-        content = content | nested
-    return next((host for host in _ALL if host.section != UNKNOWN.section and host.section in content), UNKNOWN)
+    if path.parent.name == "devin":
+        return HOSTS["devin"]
+    for host in _ALL if path.name not in ("mcp.json", "settings.json") else ():
+        if path.name in (Path(file).name for file in host.user_files):
+            return host
+    if UNKNOWN.section in content:
+        return HOSTS["gemini"] if path.name == "settings.json" else UNKNOWN
+    if isinstance(nested := content.get("mcp"), dict):
+        # Both VS Code's settings.json and opencode 2 have `mcp.servers`.
+        is_vscode = "servers" in nested and "opencode" not in str(content.get("$schema"))
+        return HOSTS["vscode" if is_vscode else "opencode"]
+    return next((host for host in _ALL if host.section in content), UNKNOWN)
 
 
 def project_of(path: Path, host: Host) -> Path | None:
     """The folder in which the host starts this file's servers. A user's own file has none."""
     if any(path.resolve() == file.resolve() for file in host.user_paths()):
         return None
-    if host.project_file and path.match(host.project_file):
-        return path.parents[host.project_file.count("/")]
-    return path.parent if host.project_file or host is UNKNOWN else None
+    if depths := [file.count("/") for file in host.project_files if path.match(file)]:
+        return path.parents[max(depths)]
+    return path.parent if host.project_files or not host.user_files else None
 
 
-def _settings_folder() -> Path:
-    if sys.platform == "darwin":
-        return Path.home() / "Library/Application Support"
-    return Path(os.environ.get("APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME") or Path.home() / ".config")
+def _roots() -> dict[str, Path]:
+    def named(variable: str, default: Path | str) -> Path:
+        return Path(os.environ.get(variable) or default)
+
+    def here(linux: Path, mac: Path, windows: Path) -> Path:
+        return {"darwin": mac, "win32": windows}.get(sys.platform, linux)
+
+    home, etc, library = Path.home(), Path("/etc"), Path("/Library/Application Support")
+    xdg, roaming = named("XDG_CONFIG_HOME", home / ".config"), named("APPDATA", home / "AppData/Roaming")
+    shared = named("PROGRAMDATA", "C:/ProgramData")
+    return {
+        "HOME": home,
+        "XDG": xdg,
+        "APPS": here(xdg, home / "Library/Application Support", roaming),
+        "CONFIG": here(xdg, home / ".config", roaming),
+        "LOCAL": named("LOCALAPPDATA", home / "AppData/Local"),
+        "CLAUDE": named("CLAUDE_CONFIG_DIR", home / ".claude"),
+        "CLAUDE_STATE": named("CLAUDE_CONFIG_DIR", home),
+        "CLAUDE_SYSTEM": here(etc / "claude-code", library / "ClaudeCode", Path("C:/Program Files/ClaudeCode")),
+        "CODEX": named("CODEX_HOME", home / ".codex"),
+        "GEMINI": named("GEMINI_CLI_HOME", home),
+        "GEMINI_SYSTEM": here(etc / "gemini-cli", library / "GeminiCli", shared / "gemini-cli"),
+        "OPENCODE_SYSTEM": here(etc / "opencode", library / "opencode", shared / "opencode"),
+    }

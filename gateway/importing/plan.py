@@ -14,6 +14,7 @@ from gateway.importing.candidate import Candidate, CannotImport, ServerSettings
 from gateway.importing.credentials import move_secrets
 from gateway.importing.entries import candidate_for
 from gateway.importing.files import Entry
+from gateway.importing.names import shortened, usable
 from gateway.importing.restrictions import narrowed
 from gateway.importing.sameness import identity, is_the_gateway, package_of, with_variables
 from gateway.packages.installers import PackageError
@@ -40,7 +41,7 @@ def plan_import(entries: Iterable[Entry], setup: Setup) -> Plan:
     for entry, candidate in new:
         candidate.name = _free_name(candidate, [*setup.config.servers, *(other.name for other in plan.added)])
         if candidate.name != entry.name:
-            candidate.notes.append(f"In {entry.host.title} it is {entry.name!r}, which is taken or not a usable name.")
+            candidate.notes.append(f"In {entry.host.title} it is {entry.name!r}, which is taken, long or not usable.")
         variables = move_secrets(candidate, {*taken, *plan.variables})
         try:
             _check(candidate, variables, setup)
@@ -86,7 +87,7 @@ def _distinct_and_new(
             if key in new:
                 _merge(new[key][1], candidate)
                 raise CannotImport(f"it is the same server as {new[key][0].name} in {new[key][0].host.title}.")
-            if _usable(entry.name).lower() in map(str.lower, existing):
+            if {usable(entry.name).lower(), shortened(entry.name).lower()} & set(map(str.lower, existing)):
                 raise CannotImport(f"{setup.path} has another server of that name. To have both, rename that one.")
             new[key] = entry, candidate
         except CannotImport as error:
@@ -115,13 +116,8 @@ def _merge(kept: Candidate, other: Candidate) -> None:
     kept.notes += [note for note in other.notes if note not in kept.notes]
 
 
-def _usable(name: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-_")[:40]
-    return name if name[:1].isalpha() else f"server-{name}".rstrip("-")
-
-
 def _free_name(candidate: Candidate, taken: list[str]) -> str:
-    name = _usable(candidate.name)
+    name = shortened(candidate.name)
     choices = itertools.chain([name, f"{name}-{candidate.host.name}"], (f"{name}-{n}" for n in itertools.count(2)))
     return next(choice for choice in choices if choice.lower() not in map(str.lower, taken))
 

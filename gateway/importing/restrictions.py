@@ -2,19 +2,19 @@
 
 import glob
 import itertools
-import re
-from collections.abc import Iterator
+import os
 from fnmatch import fnmatchcase
 from typing import Any
 
 from gateway.config.variables import escaped
 from gateway.importing.candidate import CannotImport, ServerSettings, as_list
 from gateway.importing.files import Entry
+from gateway.importing.tool_rules import only_tools, tools_under
 from gateway.protocol.rawjson import dig
 
 _ALLOW = ("enabled_tools", "includeTools")
 _DENY = ("disabled_tools", "excludeTools", "disabledTools")
-_SERVERS_OFF = ("disabledMcpServers", "disabledMcpjsonServers", "deniedMcpServers", "excludeMCPServers", "mcp.excluded")
+_SERVERS_OFF = ("disabledMcpServers", "disabledMcpjsonServers", "excludeMCPServers", "mcp.excluded")
 _SERVERS_ON = ("allowMCPServers", "mcp.allowed")
 
 RESTRICTING_KEYS = ("enabled", "disabled", *_ALLOW, *_DENY)
@@ -25,36 +25,23 @@ def restrictions_of(entry: Entry) -> ServerSettings:
     for fields, (setting, keys) in itertools.product(_tables(entry), (("allow", _ALLOW), ("deny", _DENY))):
         for key in keys:
             if fields.get(key) is not None:
-                names = [escaped(glob.escape(name)) for name in as_list(fields[key], key)]
-                found = narrowed(found, {setting: names})
-    denied = [*tools_named_in(entry, "permissions.deny"), *_excluded_everywhere(entry)]
-    return narrowed(found, {"deny": list(map(escaped, denied))})
+                # Gemini CLI ignores what follows a name in brackets.
+                names = [name.partition("(")[0] for name in as_list(fields[key], key)]
+                found = narrowed(found, {setting: _exactly(names)})
+    for names in only_tools(entry):
+        found = narrowed(found, {"allow": _exactly(names)})
+    return narrowed(found, {"deny": list(map(escaped, tools_under(entry, "deny")))})
 
 
-def tools_named_in(entry: Entry, key: str) -> Iterator[str]:
-    """Claude Code's `mcp__SERVER__TOOL`, in which a server's name has only the characters that a tool's may."""
-    spellings = entry.name, re.sub(r"[^A-Za-z0-9_-]", "_", entry.name)
-    for rule in itertools.chain(*_lists(entry, key)):
-        kind, server, tool = [*rule.split("__", 2), "*", "*"][:3]
-        if kind == "mcp" and any(fnmatchcase(name, server) for name in spellings):
-            yield tool
-
-
-def _excluded_everywhere(entry: Entry) -> Iterator[str]:
-    """Gemini CLI's list names tools of any server, with or without `SERVER__`. One with brackets is the shell."""
-    for name in itertools.chain(*_lists(entry, "excludeTools", "tools.exclude")):
-        server, _, tool = name.rpartition("__")
-        if server in ("", entry.name) and "(" not in tool:
-            yield tool
+def _exactly(names: list[str]) -> list[str]:
+    return [escaped(glob.escape(name)) for name in names]
 
 
 def _tables(entry: Entry) -> list[dict[str, Any]]:
-    """In Codex, a project's table of the same name adds to the user's."""
-    others = (dig(settings, "mcp_servers", entry.name) for settings in entry.context)
-    return [
-        entry.fields,
-        *(table for table in others if isinstance(table, dict) and not table.keys() & {"command", "url"}),
-    ]
+    """In Codex, Gemini CLI and opencode, a table of the same name in another file adds to this one."""
+    places = (("mcp_servers",), ("mcp",), *([("mcpServers",)] if entry.host.name == "gemini" else []))
+    others = (dig(settings, *place, entry.name) for settings in entry.context for place in places)
+    return [entry.fields, *(table for table in others if isinstance(table, dict))]
 
 
 def narrowed(settings: ServerSettings, other: ServerSettings) -> ServerSettings:
@@ -73,7 +60,31 @@ def _is_on(entry: Entry) -> bool:
         all(_switch(table, "enabled", True) and not _switch(table, "disabled", False) for table in _tables(entry))
         and not any(name in map(str.lower, names) for names in _lists(entry, *_SERVERS_OFF))
         and all(name in map(str.lower, names) for names in _lists(entry, *_SERVERS_ON))
+        and not any(_is_named(entry, rule) for rules in _server_rules(entry, "deniedMcpServers") for rule in rules)
+        and all(_is_allowed(entry, rules) for rules in _server_rules(entry, "allowedMcpServers"))
     )
+
+
+def _server_rules(entry: Entry, key: str) -> list[list[Any]]:
+    """Claude Code's lists, each of whose items gives a server's name, address or command line."""
+    return [settings[key] for settings in entry.context if isinstance(settings.get(key), list)]
+
+
+def _is_allowed(entry: Entry, rules: list[Any]) -> bool:
+    """Once a list names any address, a name no longer lets a remote server in. The same goes for commands."""
+    exact = [rule for rule in rules if dig(rule, "serverCommand" if "command" in entry.fields else "serverUrl")]
+    return any(_is_named(entry, rule) for rule in exact or rules)
+
+
+def _is_named(entry: Entry, rule: Any) -> bool:
+    fields = entry.fields
+    if pattern := dig(rule, "serverUrl"):
+        url, pattern = (os.path.expandvars(str(text)).lower() for text in (fields.get("url"), pattern))
+        # A pattern with no path covers every path.
+        return fnmatchcase(url, pattern) or (pattern.count("/") == 2 and fnmatchcase(url, f"{pattern}/*"))
+    if command := dig(rule, "serverCommand"):
+        return bool(command == [fields.get("command"), *as_list(fields.get("args"), "args")])
+    return str(dig(rule, "serverName")).lower() == entry.name.lower()
 
 
 def _switch(fields: dict[str, Any], key: str, default: bool) -> bool:
@@ -83,12 +94,5 @@ def _switch(fields: dict[str, Any], key: str, default: bool) -> bool:
 
 
 def _lists(entry: Entry, *keys: str) -> list[list[str]]:
-    found = []
-    for settings in entry.context:
-        for key in keys:
-            value = dig(settings, *key.split("."))
-            if key == "deniedMcpServers" and isinstance(value, list):
-                value = [name for item in value if (name := dig(item, "serverName"))]
-            if value is not None:
-                found.append(as_list(value, key))
-    return found
+    values = ((key, dig(settings, *key.split("."))) for settings in entry.context for key in keys)
+    return [as_list(value, key) for key, value in values if value is not None]
