@@ -27,11 +27,13 @@ class Change:
     what: Literal["version", "instructions", "added", "prose", "contract", "unlisted"]
     kind: Kind | None = None
     name: str = ""
+    # False for the skills of a server that was locked before skills were.
+    is_covered: bool = True
 
     @property
     def is_drift(self) -> bool:
         # Lists vary with the user and with the client's capabilities.
-        return self.what != "unlisted"
+        return self.what != "unlisted" and self.is_covered
 
     def __str__(self) -> str:
         if self.kind is None:
@@ -39,7 +41,7 @@ class Change:
         said = {
             "added": "was added",
             "prose": "changed its wording",
-            "contract": "changed its schema or annotations",
+            "contract": "changed" if self.kind == "skills" else "changed its schema or annotations",
             "unlisted": "is no longer listed",
         }
         return f"{self.kind[:-1]} {self.name} {said[self.what]}"
@@ -56,7 +58,7 @@ def compare(locked: Offer, live: Offer) -> Iterator[Change]:
             if name not in after:
                 yield Change("unlisted", kind, name)
             elif name not in before:
-                yield Change("added", kind, name)
+                yield Change("added", kind, name, is_covered=kind != "skills" or not locked.predates_skills)
             elif encode_canonically(before[name]) != encode_canonically(after[name]):
                 if not _is_same(before[name], after[name], apart_from=_PROSE):
                     yield Change("contract", kind, name)

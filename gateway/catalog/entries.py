@@ -1,4 +1,4 @@
-"""The catalogue: every locked tool, prompt and template, by the name under which hosts reach it."""
+"""The catalogue: every locked tool, prompt, template and skill, by the name under which hosts reach it."""
 
 import threading
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from gateway.config.section import ToolClass
 from gateway.protocol.headers import MirroredParams
 from gateway.protocol.offer import KINDS, NAME_FIELD, Definition, Kind, Offer
 from gateway.protocol.rawjson import Object, dig, members
+from gateway.protocol.skills import files_of, is_dynamic, name_of
 
 if TYPE_CHECKING:
     from gateway.catalog.search import ToolIndex
@@ -56,8 +57,10 @@ class Entry:
         return f"{self.server}/{self.name}"
 
     @property
-    def spellings(self) -> tuple[str, str]:
+    def spellings(self) -> tuple[str, ...]:
         """What a persona's patterns are matched against."""
+        if self.kind == "skills":
+            return self.exposed, self.qualified, self.name
         return self.exposed, self.name if self.kind == "templates" else self.qualified
 
     @cached_property
@@ -79,6 +82,10 @@ class Entry:
         definition = {**self.shown, NAME_FIELD[self.kind]: self.exposed if prefixed else self.unprefixed}
         if prefixed:
             expose_app(tag, definition)
+        if prefixed and self.kind == "skills" and not is_dynamic(definition):
+            definition["resources"] = [
+                file | {"uri": expose_uri(tag, uri)} for uri, file in files_of(definition).items()
+            ]
         return definition
 
 
@@ -108,14 +115,15 @@ def _entries(config: Config, server: str, offer: Offer) -> Iterator[Entry]:
         definitions = offer.named(kind)
         overrides = {name: settings.settings_for(name) if kind == "tools" else [] for name in definitions}
         called = {name: next((item.name for item in overrides[name] if item.name), name) for name in definitions}
-        if kind == "templates":
+        if kind in ("templates", "skills"):
             exposed = {name: expose_uri(tag_of(prefix), name) for name in definitions}
             unprefixed = called
         else:
             exposed, unprefixed = (exposed_names(start, called.values(), limit) for start in (prefix, ""))
         for name, definition in definitions.items():
             tool_class = class_of(definition, settings.classify) if kind == "tools" else "read"
-            names = qualified(prefix, name), exposed[called[name]], unprefixed[called[name]]
+            label = name_of(name) if kind == "skills" else name
+            names = qualified(prefix, label), exposed[called[name]], unprefixed[called[name]]
             entry = Entry(kind, server, name, *names, tool_class, definition)
             if overrides[name]:
                 _override(entry, overrides[name])

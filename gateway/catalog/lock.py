@@ -70,5 +70,5 @@ def _check_tree(server: str, offer: Offer) -> None:
 
 def _check_names(server: str, offer: Offer) -> None:
     for kind in KINDS:
-        if not all(isinstance(definition.get(NAME_FIELD[kind]), str) for definition in getattr(offer, kind)):
+        if not all(isinstance(definition.get(NAME_FIELD[kind]), str) for definition in getattr(offer, kind) or ()):
             raise ValueError(f"one of the {kind} of {server} has no {NAME_FIELD[kind]}")

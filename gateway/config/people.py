@@ -32,6 +32,8 @@ class Persona(Throttle, Filter):
     """Default: all."""
     prompts: Filter = Filter()
     """`allow` and `deny` lists for prompts."""
+    skills: Filter = Filter()
+    """`allow` and `deny` lists for skills, by prefixed name or URI."""
     resources: Filter = Filter()
     """`allow` and `deny` lists for resource URIs."""
     rules: tuple[Rule, ...] = ()

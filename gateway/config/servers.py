@@ -89,6 +89,8 @@ class Server(Throttle, Filter):
     """Classes by tool name or glob, overriding the server's annotations."""
     prompts: Filter = Filter()
     """`allow` and `deny` lists for prompts."""
+    skills: Filter = Filter()
+    """`allow` and `deny` lists for skills, by name or URI."""
     resources: Filter = Filter()
     """`allow` and `deny` lists for resource URIs."""
     rules: tuple[Rule, ...] = ()

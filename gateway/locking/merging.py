@@ -1,6 +1,7 @@
 """The entry that results from accepting some of a server's changes."""
 
 from collections.abc import Collection
+from typing import Any
 
 import msgspec
 
@@ -10,7 +11,7 @@ from gateway.protocol.offer import KINDS, Offer
 
 def accept(locked: Offer, live: Offer, accepted: Collection[Change]) -> Offer:
     """The server's name and capabilities come along: what they could change is still judged tool by tool."""
-    lists = {}
+    lists: dict[str, Any] = {}
     for kind in KINDS:
         entries, offered = locked.named(kind), live.named(kind)
         for change in accepted:
@@ -19,6 +20,8 @@ def accept(locked: Offer, live: Offer, accepted: Collection[Change]) -> Offer:
             elif change.kind == kind:
                 entries[change.name] = offered[change.name]
         lists[kind] = [entries[name] for name in sorted(entries)]
+    if locked.predates_skills and not lists["skills"]:
+        lists["skills"] = msgspec.UNSET
     instructions = live.instructions if Change("instructions") in accepted else locked.instructions
     version = live.version if any(change.what == "version" for change in accepted) else locked.version
     return msgspec.structs.replace(live, version=version, instructions=instructions, **lists)

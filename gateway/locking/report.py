@@ -43,7 +43,9 @@ class Report:
         if old is None:
             tool_class = f" [{new.tool_class}]" if new.kind == "tools" else ""
             yield f"+ {title}{tool_class} for {', '.join(gains) or 'no persona'}"
-            if summary := " ".join(str(new.definition.get("description") or "").split()):
+            if new.kind == "skills":
+                yield from (f"    {line}" for line in indented_lines(new.definition))
+            elif summary := " ".join(str(new.definition.get("description") or "").split()):
                 yield f"    {summary[:_SUMMARY_LENGTH]}{'...' if len(summary) > _SUMMARY_LENGTH else ''}"
             return
         yield f"~ {change}"

@@ -113,4 +113,6 @@ def _verdict(withheld: str | None, changes: list[Change]) -> Verdict:
     def those(what: str) -> frozenset[tuple[str, str]]:
         return frozenset((change.kind or "", change.name) for change in changes if change.what == what)
 
-    return Verdict(withheld, changed=those("contract"), unlisted=those("unlisted"))
+    # A skill is nothing but wording, and a new one's files can be asked for without any entry.
+    skills = {("skills", change.name) for change in changes if change.kind == "skills" and change.is_drift}
+    return Verdict(withheld, changed=those("contract") | skills, unlisted=those("unlisted"))

@@ -60,7 +60,10 @@ class Parking:
             # One that was withdrawn, as when its server died, stays listed until its task next runs.
             if question and not question.answer.done():
                 question.answer.set_result(answer)
-        return await self._attend(context, way_back, parked.work)
+        result = await self._attend(context, way_back, parked.work)
+        if not isinstance(result, Unanswered):
+            context.connection = way_back.relay.connection
+        return result
 
     def abandon(self, is_affected: Callable[[CallFields], bool]) -> None:
         for handle in [handle for handle, parked in self._parked.items() if is_affected(parked.fields)]:

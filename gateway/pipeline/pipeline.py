@@ -13,7 +13,7 @@ from gateway.audit.journal import JournalUnavailable
 from gateway.background import Supervisor
 from gateway.config.schema import Config, Limits
 from gateway.identity.directory import Directory
-from gateway.pipeline import named, tasks
+from gateway.pipeline import named, skills, tasks
 from gateway.pipeline.approving import Approving
 from gateway.pipeline.audience import Audience, Listener
 from gateway.pipeline.context import Context
@@ -110,6 +110,7 @@ class Pipeline:
             **{method: partial(named.list_locked, kind) for kind, (method, _) in LISTING.items()},
             "tools/call": partial(named.call_tool, guards),
             "prompts/get": partial(named.get_prompt, guards),
+            "skills/get": skills.get_skill,
             "resources/list": resources.list_all,
             "resources/read": resources.read,
             "completion/complete": resources.complete,

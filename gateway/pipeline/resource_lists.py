@@ -12,6 +12,7 @@ from gateway.catalog.mending import Mended
 from gateway.pipeline.known_uris import KnownUris, Listing
 from gateway.pipeline.refusal import LoginRefusal
 from gateway.pipeline.relay import Relay
+from gateway.pipeline.skills import awaits_review
 from gateway.ports import Host
 from gateway.protocol.errors import RpcError
 from gateway.protocol.rawjson import Object, dig, encode, members, text_of
@@ -86,6 +87,8 @@ class ResourceLists:
             items = [Raw(identity.mask(encode(item).decode(errors="replace")).encode()) for item in items]
         named = {uri: item for item in map(members, items) if (uri := text_of(item.get("uri"))) is not None}
         resources = {uri: Mended("resources", item).definition for uri, item in named.items()}
+        if resources and (verdict := relay.connection.verdict).changed:
+            resources = {uri: item for uri, item in resources.items() if not awaits_review(verdict, uri)}
         ttl = dig(last_page, "ttlMs")
         self._known.listed(
             host.caller.id, server, Listing(resources, ttl if type(ttl) is int and ttl > 0 else 0, key[1].headers)

@@ -12,6 +12,7 @@ from gateway.pipeline.guards import Guards
 from gateway.pipeline.known_uris import KnownUris
 from gateway.pipeline.named import refuse_cursor, resolve
 from gateway.pipeline.resource_lists import ResourceLists
+from gateway.pipeline.skills import check_read
 from gateway.policy.decision import NOT_FOUND
 from gateway.policy.filters import FoundIn
 from gateway.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
@@ -54,11 +55,13 @@ class Resources:
         server, uri = await self.resolve(context, asked)
         try:
             context.headers = context.request.mirrored
-            return await self._guards.pass_on(context, server, context.outbound(uri=uri), None)
+            result = await self._guards.pass_on(context, server, context.outbound(uri=uri), None)
         except RpcError as error:
             if text_of((data := members(error.body.get("data"))).get("uri")) == uri:
                 error.body["data"] = {**data, "uri": asked}
             raise
+        await check_read(context, server, uri, result)
+        return result
 
     async def complete(self, context: Context) -> Object:
         reference = context.required("ref", dict)
@@ -117,6 +120,7 @@ class Resources:
             return fallback, asked
         listings = await self._lists.of(host, servers, max_age=_OWNERSHIP_SECONDS)
         linkers = self._known.linkers_of(host.caller.id, asked)
+        linkers = linkers | {server for server, skills in context.policy.skills.items() if skills.skill_of(asked)}
         owners = [s for s in servers if s in linkers or (s in listings and asked in listings[s].resources)]
         owners = owners or [server for server in servers if _fits_a_template(context, server, asked)]
         # A URI that an unprefixed server claims is spelled exactly as the gateway exposes it.

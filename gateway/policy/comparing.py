@@ -55,7 +55,7 @@ def _rights(policy: Policy, persona: str) -> dict[str, tuple[str, str]]:
     for server, entries in policy.catalog.by_server.items():
         for entry in entries:
             if entry.kind != "templates" and policy.decide(persona, entry).effect == "allow":
-                name = entry.exposed if entry.kind == "tools" else f"prompt {entry.exposed}"
+                name = entry.exposed if entry.kind == "tools" else f"{entry.kind[:-1]} {entry.exposed}"
                 rights[f"{entry.kind} {entry.lasting_name}"] = name, _terms(policy, persona, entry)
         if (
             "resources" in policy.catalog.offers[server].capabilities

@@ -16,11 +16,13 @@ from gateway.config.servers import Server
 from gateway.policy.converting import Arguments, converted, with_text_read, without
 from gateway.policy.filters import FoundIn, NameFilter, UriFilter, compile_globs
 from gateway.policy.rules import Applied, RuleFailed, apply_rules, reads, rules_for
+from gateway.policy.skills import SkillFiles
 from gateway.policy.validation import ArgumentCheck
 from gateway.ports import Caller
 from gateway.protocol.offer import Definition, Kind
 from gateway.protocol.rawjson import Object, members
 from gateway.protocol.revisions import STATELESS
+from gateway.protocol.skills import name_of
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,9 @@ class _Lists:
             "tools": NameFilter(holder, location),
             "prompts": NameFilter(holder.prompts, (*location, "prompts")),
             "templates": self.resources,
+            "skills": NameFilter(holder.skills, (*location, "skills")),
         }
+        self.limits_skills = holder.skills.allow is not None or bool(holder.skills.deny)
 
 
 class Policy:
@@ -63,7 +67,12 @@ class Policy:
         self._servers = {name: _Lists(config.servers[name], ("servers", name)) for name in catalog.offers}
         self._personas = {name: _Lists(persona, ("personas", name)) for name, persona in config.personas.items()}
         self._allowed = {name: Decision("allow", ("personas", name), persona=name) for name in config.personas}
-        self.has_resource_lists = not all(
+        self.skills = {
+            name: SkillFiles(catalog.by_server[name], is_followed=config.servers[name].on_drift == "accept")
+            for name, offer in catalog.offers.items()
+            if offer.skills or offer.declares_skills
+        }
+        self.has_resource_lists = bool(self.skills) or not all(
             lists.resources.is_empty for lists in (*self._servers.values(), *self._personas.values())
         )
         # These are bounded by the configuration and the lock.
@@ -170,10 +179,8 @@ class Policy:
         def objection(one: str) -> Location | None:
             return (
                 self._server_objection(one, server)
-                or self._servers[server].resources.objection(uri, found_in=found_in)
-                or self._personas[one].resources.objection(
-                    uri, expose_uri(self.catalog.tags[server], uri), found_in=found_in
-                )
+                or self._uri_objection(one, server, uri, found_in)
+                or self._skill_objection(one, server, uri, found_in)
             )
 
         return self._best(persona, objection)
@@ -183,7 +190,7 @@ class Policy:
         if server not in self._servers:
             return False
         holders = self._servers[server], *(self._personas[one] for one in self.personas_of(persona))
-        return not all(lists.resources.is_empty for lists in holders)
+        return server in self.skills or not all(lists.resources.is_empty for lists in holders)
 
     def personas_of(self, persona: str) -> list[str]:
         return [one for one in persona.split("+") if one in self._personas]
@@ -194,6 +201,9 @@ class Policy:
             return ("bad_definition",)
         if entry.kind == "tools" and self._breaks_header_rules(entry):
             return ("x-mcp-header",)
+        if entry.kind == "skills":
+            listed = self._servers[entry.server].by_kind["skills"].objection(entry.name, name_of(entry.name))
+            return listed or (("unusable_skill",) if entry in self.skills[entry.server].unusable else None)
         return self._servers[entry.server].by_kind[entry.kind].objection(entry.name)
 
     def check_for(self, entry: Entry, schema: str = "inputSchema") -> ArgumentCheck:
@@ -254,7 +264,27 @@ class Policy:
             return objection
         if RANK[entry.tool_class] > RANK[self.config.personas[persona].access]:
             return ("personas", persona, "access")
+        if entry.kind == "skills" and (objection := self._uri_objection(persona, entry.server, entry.name, "resource")):
+            return objection
         return self._personas[persona].by_kind[entry.kind].objection(*entry.spellings)
+
+    def _uri_objection(self, persona: str, server: str, uri: str, found_in: FoundIn) -> Location | None:
+        if objection := self._servers[server].resources.objection(uri, found_in=found_in):
+            return objection
+        exposed = expose_uri(self.catalog.tags[server], uri)
+        return self._personas[persona].resources.objection(uri, exposed, found_in=found_in)
+
+    def _skill_objection(self, persona: str, server: str, uri: str, found_in: FoundIn) -> Location | None:
+        """A skill's file goes by its skill. Whatever else may be one has not been reviewed."""
+        if (files := self.skills.get(server)) is None:
+            return None
+        if skill := files.skill_of(uri):
+            decision = self.decide(persona, skill)
+            return decision.location if decision.effect == "deny" else None
+        is_limited = self._servers[server].limits_skills or self._personas[persona].limits_skills
+        if self.catalog.offers[server].predates_skills and not is_limited:
+            return None
+        return ("unlocked_skill",) if files.may_include(uri, found_in) else None
 
     def _server_objection(self, persona: str, server: str) -> Location | None:
         servers = self.config.personas[persona].servers

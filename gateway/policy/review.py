@@ -15,6 +15,7 @@ from gateway.policy.decision import Policy
 from gateway.policy.filters import compile_globs
 from gateway.policy.validation import ArgumentCheck
 from gateway.protocol.rawjson import dig, elements, members
+from gateway.protocol.skills import name_of
 
 # Strings are matched too, so that their text is passed over. A name before a bracket is a method of the map.
 _ARGUMENT = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?<![\w.])args\.(\w+)\b(?!\s*\()""")
@@ -77,7 +78,7 @@ def _unfit_fixed_arguments(policy: Policy) -> Iterator[Problem]:
 
 
 def unusable_tools(policy: Policy) -> Iterator[Problem]:
-    """The tools, prompts and templates that are not served, or not checked, as their server wrote them."""
+    """The tools, prompts, templates and skills that are not served, or not checked, as their server wrote them."""
     for server, entries in policy.catalog.by_server.items():
         for entry in entries:
             for flaw in _flaws_of(policy, entry):
@@ -90,6 +91,8 @@ def _flaws_of(policy: Policy, entry: Entry) -> Iterator[str]:
         yield f"is withheld, as clients would refuse the whole list over it: {entry.mended.problem}"
     elif objection == ("x-mcp-header",):
         yield f"is hidden: {entry.mirrored.problem}"
+    elif objection == ("unusable_skill",):
+        yield f"is withheld: {policy.skills[entry.server].unusable[entry]}"
     elif objection is None:
         if entry.mended.notes:
             yield f"has a form that clients refuse, so {', and '.join(entry.mended.notes)}"
@@ -101,6 +104,7 @@ def idle_patterns(policy: Policy) -> Iterator[Problem]:
     """Globs that match nothing, and other settings that do nothing: a misspelt `deny` protects nothing."""
     yield from _idle_settings(policy)
     yield from _idle_argument_names(policy)
+    yield from _idle_skill_patterns(policy)
     everywhere: dict[str, set[str]] = {"tools": set(), "prompts": set()}
     for name, entries in policy.catalog.by_server.items():
         server = policy.config.servers[name]
@@ -122,6 +126,21 @@ def idle_patterns(policy: Policy) -> Iterator[Problem]:
         for kind, rules, at in (("tools", persona, ()), ("prompts", persona.prompts, ("prompts",))):
             yield from _unmatched(("personas", name, *at, "allow"), rules.allow or (), everywhere[kind])
             yield from _unmatched(("personas", name, *at, "deny"), rules.deny, everywhere[kind])
+
+
+def _idle_skill_patterns(policy: Policy) -> Iterator[Problem]:
+    def unmatched(at: Location, lists: Filter, names: set[str]) -> Iterator[Problem]:
+        yield from _unmatched((*at, "skills", "allow"), lists.allow or (), names)
+        yield from _unmatched((*at, "skills", "deny"), lists.deny, names)
+
+    everywhere: set[str] = set()
+    for name, entries in policy.catalog.by_server.items():
+        skills = [entry for entry in entries if entry.kind == "skills"]
+        everywhere.update(spelling for skill in skills for spelling in skill.spellings)
+        own = {spelling for skill in skills for spelling in (skill.name, name_of(skill.name))}
+        yield from unmatched(("servers", name), policy.config.servers[name].skills, own)
+    for name, persona in policy.config.personas.items():
+        yield from unmatched(("personas", name), persona.skills, everywhere)
 
 
 def _idle_argument_names(policy: Policy) -> Iterator[Problem]:

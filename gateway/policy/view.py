@@ -12,9 +12,9 @@ from gateway.policy.decision import Policy
 from gateway.policy.filters import compile_globs
 from gateway.policy.search_tools import OWN_NAMES, own_tools
 from gateway.protocol.eras import tool_for
-from gateway.protocol.offer import KINDS, Definition, Kind
+from gateway.protocol.offer import KINDS, LIST_OF, Definition, Kind
 from gateway.protocol.rawjson import Object, dig, encode
-from gateway.protocol.revisions import LATEST_SESSION, STATELESS, TASKS_EXTENSION, UI_EXTENSION
+from gateway.protocol.revisions import LATEST_SESSION, SKILLS_EXTENSION, STATELESS, TASKS_EXTENSION, UI_EXTENSION
 from gateway.sanitising.sanitiser import Sanitiser
 
 
@@ -42,6 +42,8 @@ class View:
             for entry in policy.catalog.by_server[server]
             if policy.decide(self._persona, entry).effect == "allow"
             and (self._only_server or policy.find(None, entry.kind, entry.exposed) is entry)
+            # Once masked, a skill's entry would no longer match its files.
+            and not (entry.kind == "skills" and self._sanitiser.clean(dict(entry.definition)))
         ]
 
     @cached_property
@@ -102,8 +104,8 @@ class View:
 
     def lists_differing_from(self, old: "View") -> list[str]:
         differing = [kind for kind in KINDS if self.listing(kind, STATELESS) != old.listing(kind, STATELESS)]
-        is_same = "templates" not in differing and self._resource_rules == old._resource_rules
-        return [kind for kind in differing if kind != "templates"] + ([] if is_same else ["resources"])
+        lists = [LIST_OF[kind] for kind in differing]
+        return list(dict.fromkeys(lists if self._resource_rules == old._resource_rules else [*lists, "resources"]))
 
     @property
     def _resource_rules(self) -> object:
@@ -131,7 +133,10 @@ class View:
         if revision == LATEST_SESSION and self._offering("tasks", "requests", "tools", "call"):
             capabilities["tasks"] = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
         relayed = (UI_EXTENSION, TASKS_EXTENSION) if revision == STATELESS else (UI_EXTENSION,)
-        if extensions := {name: Object() for name in relayed if self._offering("extensions", name)}:
+        extensions = {name: Object() for name in relayed if self._offering("extensions", name)}
+        if any(name in self._policy.skills and not self._offers[name].predates_skills for name in self.servers):
+            extensions[SKILLS_EXTENSION] = {}
+        if extensions:
             capabilities["extensions"] = extensions
         return capabilities
 

@@ -10,6 +10,7 @@ from gateway.policy.filters import FoundIn
 from gateway.protocol.content import text_block
 from gateway.protocol.from_host import MAX_DEPTH
 from gateway.protocol.rawjson import Object, as_utf8, dig, elements, members, mentions, text_of
+from gateway.protocol.skills import is_as_listed
 
 NOTE = "[Note from the gateway: a resource was left out here, as this caller may not read it.]"
 
@@ -64,17 +65,21 @@ class _Withholding:
         kind = text_of(holder.get("type"))
         if kind in ("resource", "resource_link"):
             uri = dig(holder, "resource", "uri") if kind == "resource" else text_of(holder.get("uri"))
-            if isinstance(uri, str) and self._is_denied(uri, "resource" if kind == "resource" else "link"):
+            found_in: FoundIn = "resource" if kind == "resource" else "link"
+            if isinstance(uri, str) and self._is_denied(uri, found_in, holder.get("resource")):
                 return text_block(NOTE)
         if (is_contents or "text" in holder or "blob" in holder) and (uri := text_of(holder.get("uri"))) is not None:
             # A URI and a text alone may be any record, such as a post, which an `allow` list was never meant for.
             is_resource = is_contents or "blob" in holder or "mimeType" in holder
-            if self._is_denied(uri, "resource" if is_resource else "record"):
+            if self._is_denied(uri, "resource" if is_resource else "record", holder):
                 return dict(_NOTE_AS_CONTENTS)
         return None
 
-    def _is_denied(self, uri: str, found_in: FoundIn) -> bool:
+    def _is_denied(self, uri: str, found_in: FoundIn, contents: Any) -> bool:
         # The links in a result have been given their server's tag by now.
         if (tagged := split_uri(uri)) and tagged[0] == self._policy.catalog.tags[self._server]:
             uri = tagged[1]
+        skills = self._policy.skills.get(self._server) if found_in == "resource" else None
+        if skills and (locked := skills.locked_file(uri)) and not is_as_listed(contents, locked):
+            return True
         return self._policy.decide_resource(self._persona, self._server, uri, found_in).effect == "deny"

@@ -26,7 +26,7 @@ IDENTITY: Final = Raw(encode({"name": "wicket", "version": __version__}))
 _IDENTITY_META = Raw(encode({SERVER_INFO: IDENTITY}))
 _CACHEABLE = frozenset(
     {"server/discover", "tools/list", "prompts/list", "resources/list", "resources/templates/list", "resources/read"}
-)
+) | {"skills/list", "skills/get"}
 
 
 def result_for(revision: str, method: str, result: Object) -> Object:

@@ -4,19 +4,28 @@ from typing import Annotated, Any, Final, Literal
 
 import msgspec
 
-Kind = Literal["tools", "prompts", "templates"]
+from gateway.protocol.rawjson import dig
+from gateway.protocol.revisions import SKILLS_EXTENSION
+
+Kind = Literal["tools", "prompts", "templates", "skills"]
 Definition = dict[str, Any]
 
-KINDS: Final[tuple[Kind, ...]] = ("tools", "prompts", "templates")
-NAME_FIELD: Final[dict[Kind, str]] = {"tools": "name", "prompts": "name", "templates": "uriTemplate"}
+KINDS: Final[tuple[Kind, ...]] = ("tools", "prompts", "templates", "skills")
+NAME_FIELD: Final[dict[Kind, str]] = {"tools": "name", "prompts": "name", "templates": "uriTemplate", "skills": "uri"}
 # The lists that a server declares as capabilities and announces changes to, and the one that each kind is in.
 LISTS: Final = ("tools", "prompts", "resources")
-LIST_OF: Final[dict[Kind, str]] = {"tools": "tools", "prompts": "prompts", "templates": "resources"}
+LIST_OF: Final[dict[Kind, str]] = {
+    "tools": "tools",
+    "prompts": "prompts",
+    "templates": "resources",
+    "skills": "resources",
+}
 # The method that lists each kind, and the field of its result.
 LISTING: Final[dict[Kind, tuple[str, str]]] = {
     "tools": ("tools/list", "tools"),
     "prompts": ("prompts/list", "prompts"),
     "templates": ("resources/templates/list", "resourceTemplates"),
+    "skills": ("skills/list", "skills"),
 }
 
 
@@ -40,8 +49,23 @@ class Offer(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     tools: list[Definition] = []
     prompts: list[Definition] = []
     templates: list[Definition] = []
+    # Unset for a server without the extension, and in a lock from before skills were locked.
+    skills: list[Definition] | msgspec.UnsetType = msgspec.UNSET
     # Added by `wicket lock`. A server does not report it, so it is never drift.
     tree: Tree | None = None
 
+    def __post_init__(self) -> None:
+        if not self.skills and not self.declares_skills:
+            self.skills = msgspec.UNSET
+
+    @property
+    def declares_skills(self) -> bool:
+        return dig(self.capabilities, "extensions", SKILLS_EXTENSION) not in (None, False)
+
+    @property
+    def predates_skills(self) -> bool:
+        """Whether it was locked when its skills' files still passed as ordinary resources."""
+        return self.skills is msgspec.UNSET and self.declares_skills
+
     def named(self, kind: Kind) -> dict[str, Definition]:
-        return {definition[NAME_FIELD[kind]]: definition for definition in getattr(self, kind)}
+        return {definition[NAME_FIELD[kind]]: definition for definition in getattr(self, kind) or ()}

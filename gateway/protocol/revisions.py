@@ -21,6 +21,7 @@ LOG_LEVEL: Final = _NAMESPACE + "logLevel"
 SERVER_INFO: Final = _NAMESPACE + "serverInfo"
 SUBSCRIPTION_ID: Final = _NAMESPACE + "subscriptionId"
 RELATED_TASK: Final = _NAMESPACE + "related-task"
+SKILLS_EXTENSION: Final = _NAMESPACE + "skills"
 TASKS_EXTENSION: Final = _NAMESPACE + "tasks"
 UI_EXTENSION: Final = _NAMESPACE + "ui"
 

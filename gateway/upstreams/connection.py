@@ -143,6 +143,11 @@ class Connection:
         if self._refreshing is None:
             self._refreshing = self._tasks.start(self._refresh_while_stale())
 
+    def correct(self, offer: Offer) -> None:
+        """For a server that has been seen to differ from its own lists. This holds until it is listed again."""
+        previous, self.offer = self.offer, offer
+        self.verdict = self._judge(offer, previous)
+
     async def close(self) -> None:
         await self._tasks.stop()
         await self.listening.stop()

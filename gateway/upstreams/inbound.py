@@ -39,7 +39,7 @@ class Inbound:
             self.link_followed.set()
         elif method in _CHANGES_TO_THE_OFFER:
             return self._refresh()
-        elif method == "notifications/resources/list_changed" and slot.connection and slot.connection.offer.templates:
+        elif method == "notifications/resources/list_changed" and self._has_locked_resources():
             self._refresh()
         return slot.observer.notified(slot, method, params)
 
@@ -79,6 +79,10 @@ class Inbound:
 
     def reset(self) -> None:
         self._question_tasks.cancel()
+
+    def _has_locked_resources(self) -> bool:
+        connection = self._slot.connection
+        return connection is not None and bool(connection.offer.templates or connection.offer.declares_skills)
 
     def _refresh(self) -> None:
         if self._slot.connection:

@@ -9,6 +9,7 @@ import msgspec
 from gateway.protocol.errors import METHOD_NOT_FOUND, RpcError
 from gateway.protocol.offer import KINDS, LIST_OF, LISTING, NAME_FIELD, Definition, Offer
 from gateway.protocol.rawjson import Object, as_utf8, decode_exactly, elements, text_of
+from gateway.protocol.skills import in_order
 from gateway.sanitising.masking import cut
 from gateway.upstreams.failures import UpstreamFailure
 
@@ -44,6 +45,8 @@ async def all_pages(ask: Ask, method: str, field: str, size_limit: int) -> tuple
 async def with_lists(ask: Ask, offer: Offer, size_limit: int) -> Offer:
     lists: dict[str, list[Definition]] = {}
     for kind in KINDS:
+        if kind == "skills" and not offer.declares_skills:
+            continue
         # Some servers have tools and forget to say so.
         if kind != "tools" and LIST_OF[kind] not in offer.capabilities:
             continue
@@ -59,6 +62,6 @@ async def with_lists(ask: Ask, offer: Offer, size_limit: int) -> Offer:
         named: dict[str, Definition] = {}
         for definition in definitions:
             if isinstance(definition, dict) and isinstance(name := definition.get(NAME_FIELD[kind]), str):
-                named.setdefault(name, definition)
+                named.setdefault(name, in_order(definition) if kind == "skills" else definition)
         lists[kind] = [named[name] for name in sorted(named)]
     return msgspec.structs.replace(offer, **lists)

@@ -41,8 +41,8 @@ log = logging.getLogger(__name__)
 
 _STDERR_LINES = 50
 _POLICY_ONLY = {
-    "allow", "deny", "prompts", "resources", "classify", "rules", "tools", "prefix", "owner", "version", "on_drift",
-    "audit_args", "timeout", "start_timeout", "rate_limit", "concurrency",
+    "allow", "deny", "prompts", "skills", "resources", "classify", "rules", "tools", "prefix", "owner", "version",
+    "on_drift", "audit_args", "timeout", "start_timeout", "rate_limit", "concurrency",
 }  # fmt: skip
 
 
