@@ -94,7 +94,8 @@ class Desk:
         with open(ours), open(terminal), self.running(host, "mcp", "login", "wicket", stdin=terminal) as process:
             said = ""
             while not (found := re.search(r"http://[!-~]+client_id=[!-~]+", said)):
-                assert (line := process.stdout.readline()), said
+                line = process.stdout.readline()
+                assert line, said
                 said += line
             link = found[0]
             with browser_of(user) as browser:
