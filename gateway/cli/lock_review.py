@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import click
@@ -20,6 +21,7 @@ from gateway.locking.report import Report
 from gateway.locking.suggestions import audit_args_to_add
 from gateway.locking.surveys import Resolving, survey_servers
 from gateway.locking.trees import tree_changes
+from gateway.locking.unlisted import completed, notes_on
 from gateway.locking.wording import findings
 from gateway.policy.decision import Policy
 from gateway.policy.review import clashes, idle_patterns, unusable_tools
@@ -55,8 +57,7 @@ class LockReview:
         """False if a server failed, drifted under `--check`, or had a change that nobody decided on."""
         setup = self._setup
         names = [one_of("enabled server", name, setup.config.enabled_servers) for name in named]
-        resolving: Resolving = "none" if self._choices.check else "all" if self._choices.upgrade else "changed"
-        surveyed = run(survey_servers(setup, self._lock, names or list(setup.config.enabled_servers), resolving))
+        surveyed = self._survey(names or list(setup.config.enabled_servers))
         live = {name: offer for name, offer in surveyed.items() if isinstance(offer, Offer)}
         self._require_tools(live)
         before, after = self._policy(self._offers), self._policy(self._offers | live)
@@ -79,6 +80,22 @@ class LockReview:
         if self._choices.as_json:
             print_json({"ok": self._is_settled, "servers": Raw(mask_json(encode(self._summary)))})
         return self._is_settled
+
+    def _survey(self, names: list[str]) -> dict[str, Offer | SetupError]:
+        setup, choices = self._setup, self._choices
+        resolving: Resolving = "none" if choices.check else "all" if choices.upgrade else "changed"
+        is_patient = choices.accept_new or sys.stdin.isatty()
+        surveyed = run(survey_servers(setup, self._lock, names, resolving, is_patient=is_patient))
+        sightings = DriftFile(setup.config.state_dir).read()
+        for name, offer in surveyed.items():
+            if isinstance(offer, Offer):
+                seen = sightings[name].differences if name in sightings else ()
+                surveyed[name] = offer = completed(
+                    offer, self._lock.servers.get(name), seen, partial(self._is_named, name)
+                )
+                for note in notes_on(offer):
+                    say(printable(mask(f"warning: {name}: {note}.")))
+        return surveyed
 
     def _review(self, name: str, live: Offer, report: Report, foreign_tools: set[str]) -> None:
         locked = self._lock.servers.get(name)
@@ -152,8 +169,10 @@ class LockReview:
             return False
 
     def _is_chosen(self, server: str, change: Change) -> bool:
-        spellings = {change.name, qualified(self._setup.config.prefix_of(server), change.name)}
-        return not self._choices.tools or (change.kind == "tools" and not spellings.isdisjoint(self._choices.tools))
+        return not self._choices.tools or (change.kind == "tools" and self._is_named(server, change.name))
+
+    def _is_named(self, server: str, tool: str) -> bool:
+        return not {tool, qualified(self._setup.config.prefix_of(server), tool)}.isdisjoint(self._choices.tools)
 
     def _require_tools(self, live: dict[str, Offer]) -> None:
         known = [
@@ -171,7 +190,12 @@ class LockReview:
             raise SetupError("\n".join([*map(setup.describe, problems), "The lock was not written."]))
         for problem in (*unusable_tools(policy), *idle_patterns(policy)):
             say(f"warning: {mask(setup.describe(problem))}")
-        if self._offers != self._lock.servers or not setup.lock_path.exists():
+        failed = ", ".join(name for name, summary in self._summary.items() if "error" in summary)
+        if failed:
+            say(f"Could not lock {failed}.")
+        if failed and self._offers == self._lock.servers:
+            say(f"{setup.lock_path} {'is unchanged' if setup.lock_path.exists() else 'was not written'}.")
+        elif self._offers != self._lock.servers or not setup.lock_path.exists():
             write_lock(setup.lock_path, Lock(FORMAT, self._offers))
             say(f"Wrote {setup.lock_path}. Review it, and keep it in version control.")
         else:

@@ -24,4 +24,7 @@ def accept(locked: Offer, live: Offer, accepted: Collection[Change]) -> Offer:
         lists["skills"] = msgspec.UNSET
     instructions = live.instructions if Change("instructions") in accepted else locked.instructions
     version = live.version if any(change.what == "version" for change in accepted) else locked.version
-    return msgspec.structs.replace(live, version=version, instructions=instructions, **lists)
+    late = sorted({tool["name"] for tool in lists["tools"]}.intersection(live.late_tools or ())) or msgspec.UNSET
+    return msgspec.structs.replace(
+        live, version=version, instructions=instructions, late_tools=late, unread=msgspec.UNSET, **lists
+    )

@@ -37,9 +37,9 @@ _STDERR_SHOWN = 10
 
 
 async def survey_servers(
-    setup: Setup, lock: Lock, names: Sequence[str], resolving: Resolving = "changed"
+    setup: Setup, lock: Lock, names: Sequence[str], resolving: Resolving = "changed", *, is_patient: bool = False
 ) -> dict[str, Offer | SetupError]:
-    """One server's failure does not stop the others."""
+    """One server's failure does not stop the others. With `is_patient`, each is given time to register more tools."""
     state, portable, turns = open_state(setup.config), Portable(setup), asyncio.Semaphore(_AT_ONCE)
 
     def failed(*problems: Problem) -> SetupError:
@@ -64,7 +64,7 @@ async def survey_servers(
                 _point_out_working_folder(name, setup)
                 tree, stateless = await tree_for(name), locked is None or locked.protocol == STATELESS
                 upstream = Upstream(name, setup, state, stateless=stateless, tree=tree)
-                offer = await survey(upstream)
+                offer = await survey(upstream, lambda offer: is_patient or _lacks_tools(offer, locked))
         except PackageError as error:
             return failed(Problem(("servers", name), f"{error}."))
         except UpstreamFailure as failure:
@@ -77,6 +77,11 @@ async def survey_servers(
         return replace(portable.for_lock(offer), tree=tree)
 
     return dict(zip(names, await asyncio.gather(*map(ask, names)), strict=True))
+
+
+def _lacks_tools(offer: Offer, locked: Offer | None) -> bool:
+    expected = locked.named("tools").keys() - set(locked.late_tools or ()) if locked else set()
+    return not offer.tools or not expected <= offer.named("tools").keys()
 
 
 def _point_out_working_folder(name: str, setup: Setup) -> None:

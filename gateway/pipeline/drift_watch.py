@@ -19,7 +19,7 @@ from gateway.upstreams.slot import Slot
 class DriftWatch:
     """Judges connections, and reports each difference when it first appears."""
 
-    def __init__(self, in_force: PolicyInForce, events: Events, list_changed: Callable[[str, str], None]) -> None:
+    def __init__(self, in_force: PolicyInForce, events: Events, list_changed: Callable[[str, str, str], None]) -> None:
         self.standing = StandingDrift(in_force)
         self._in_force = in_force
         self._events = events
@@ -44,12 +44,15 @@ class DriftWatch:
         if settings.on_drift == "accept" and not withheld:
             # A stateless server is listed with every capability declared, so what it leaves out is gone.
             complete = in_force.offers[server] if offer.protocol == STATELESS else previous
-            self._follow(server, offer, complete)
+            changed = self._follow(server, offer, complete)
+            for name in changed | slot.inbound.take_announced():
+                # Where nothing differs, the event is news only to those whose connection it came on.
+                self._list_changed(name, server, "" if name in changed else slot.key.caller)
             changes = list(compare(in_force.offers[server], offer))
         return _verdict(withheld, changes)
 
     def verdict_on(self, slot: Slot, offer: Offer) -> Verdict:
-        """For a connection that opened just as its server was reconfigured: judged, but not reported."""
+        """Judged, but not reported: for a connection that may not be kept, or whose server was just reconfigured."""
         locked = self._in_force.offers.get(slot.key.server)
         if locked is None:
             return Verdict("it is no longer configured")
@@ -92,12 +95,15 @@ class DriftWatch:
         if new := sorted(described - reported):
             self._events.drift(server, new)
 
-    def _follow(self, server: str, offer: Offer, complete_before: Offer | None) -> None:
-        """Adopts what is new or changed. A thing is dropped only if `complete_before` had it: lists vary by client."""
+    def _follow(self, server: str, offer: Offer, complete_before: Offer | None) -> set[str]:
+        """Adopts what is new or changed, and names those lists.
+
+        A thing is dropped only if `complete_before` had it: lists vary by client.
+        """
         current = self._in_force.offers[server]
         lists = {}
         for kind in KINDS:
-            dropped = complete_before.named(kind) if complete_before else {}
+            dropped = complete_before.named(kind) if complete_before and kind not in (offer.unread or ()) else {}
             named = {name: item for name, item in current.named(kind).items() if name not in dropped} | offer.named(
                 kind
             )
@@ -105,8 +111,7 @@ class DriftWatch:
         followed = msgspec.structs.replace(offer, **lists)
         if changes := list(compare(current, followed)):
             self._in_force.adopt(server, followed)
-            for name in {LIST_OF[change.kind] for change in changes if change.kind}:
-                self._list_changed(name, server)
+        return {LIST_OF[change.kind] for change in changes if change.kind}
 
 
 def _verdict(withheld: str | None, changes: list[Change]) -> Verdict:

@@ -73,6 +73,10 @@ class Relay:
                     connection = slot.connection
                     if connection is None or connection.refreshed:
                         connection = await self._wait_for(slot)
+                    entry, unlisted = self.entry, connection.verdict.unlisted
+                    if unlisted and entry and (entry.kind, entry.name) in unlisted:
+                        await connection.look_again_for((entry.kind, entry.name))
+                        connection = await self._wait_for(slot)
                     self._admit(connection)
                     self.deadline.start()
                     if self._turn_wanted:

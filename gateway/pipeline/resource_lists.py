@@ -67,10 +67,10 @@ class ResourceLists:
 
         try:
             limit = relay.upstream.limits.reply_size
-            items, last_page = await relay.run(lambda: all_pages(page, "resources/list", "resources", limit))
+            items, last_page, problem = await relay.run(lambda: all_pages(page, "resources/list", "resources", limit))
         except LoginRefusal:
             # What was listed under a login goes with it.
-            items, last_page = [], {}
+            items, last_page, problem = [], {}, None
         except RpcError as error:
             log.warning(
                 "Could not list the resources of %s: %s", server, identity.mask(str(error)) if identity else error
@@ -83,6 +83,9 @@ class ResourceLists:
             was_late = key in self._late
             self._late.discard(key)
         self._unresponsive.discard(key)
+        if problem:
+            cause = identity.mask(problem) if identity else problem
+            log.warning("Not all resources of %s could be listed (%s). The rest is served", server, cause)
         if identity:
             items = [Raw(identity.mask(encode(item).decode(errors="replace")).encode()) for item in items]
         named = {uri: item for item in map(members, items) if (uri := text_of(item.get("uri"))) is not None}

@@ -126,7 +126,7 @@ class Tasks:
         if connection and dig(connection.offer.capabilities, "tasks", "list") is not None:
             with suppress(RpcError, UpstreamFailure, TimeoutError):
                 async with asyncio.timeout(limits.listing):
-                    tasks, _ = await all_pages(connection.ask, "tasks/list", "tasks", limits.reply_size)
+                    tasks = (await all_pages(connection.ask, "tasks/list", "tasks", limits.reply_size)).items
                 shown = (self._task_ids.expose(context.host, slot.key.server, members(task)) for task in tasks)
                 return list(filter(None, shown))
         return []

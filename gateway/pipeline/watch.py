@@ -32,6 +32,10 @@ class Watch:
             return slot.connection.verdict if slot.connection else self.drift.verdict_on(slot, offer)
         return self.drift.judge(slot, offer, previous)
 
+    def would_refuse(self, slot: Slot, offer: Offer) -> bool:
+        verdict = self.drift.verdict_on(slot, offer)
+        return slot.upstream.settings.on_drift != "accept" and bool(verdict.withheld or verdict.changed)
+
     def judge_again(self) -> None:
         """For a new lock."""
         self.drift.forget_connections()

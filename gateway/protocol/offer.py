@@ -53,6 +53,15 @@ class Offer(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     skills: list[Definition] | msgspec.UnsetType = msgspec.UNSET
     # Added by `wicket lock`. A server does not report it, so it is never drift.
     tree: Tree | None = None
+    # Added by `wicket lock`: the tools that only a running gateway has seen, as they appear during use.
+    late_tools: list[str] | msgspec.UnsetType = msgspec.UNSET
+    # Why each list that was not read to its end was not. It is never written to the lock.
+    unread: dict[Kind, str] | msgspec.UnsetType = msgspec.UNSET
+
+    def adding(self, kind: Kind, others: dict[str, Definition]) -> "Offer":
+        """With those of `others` that it lacks."""
+        named = others | self.named(kind)
+        return msgspec.structs.replace(self, **{kind: [named[name] for name in sorted(named)]})
 
     def __post_init__(self) -> None:
         if not self.skills and not self.declares_skills:

@@ -20,7 +20,7 @@ from gateway.upstreams import handshake
 from gateway.upstreams.failures import Rejected, UpstreamFailure
 from gateway.upstreams.link import Link
 from gateway.upstreams.listening import Listening
-from gateway.upstreams.listing import with_lists
+from gateway.upstreams.listing import SETTLING_SECONDS, filled_from, with_lists
 from gateway.upstreams.transport import OWN_FAULT
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Connection:
         judge: Callable[[Offer, Offer | None], Verdict],
         missed: Callable[[], None],
     ) -> None:
-        """`judge` is given each new offer with the one before. `missed` is called when events may have been lost."""
+        """`judge` is given each later offer with the one before. `missed` is called when events may have been lost."""
         self.link = link
         self.offer = greeting
         self.is_stateless = greeting.protocol == STATELESS
@@ -56,6 +56,7 @@ class Connection:
         self.in_flight = 0
         failed = partial(link.lost, OWN_FAULT)
         self.listening = Listening(self.ask, missed, failed)
+        self._opened_at = asyncio.get_running_loop().time()
         self._reply_limit = reply_limit
         self._judge = judge
         self._log_level: int | None = None
@@ -71,7 +72,6 @@ class Connection:
         else:
             await self.link.transport.listen()
         self.offer = await with_lists(self.ask, self.offer, self._reply_limit)
-        self.verdict = self._judge(self.offer, None)
         self.refreshed_at = asyncio.get_running_loop().time()
 
     async def request(
@@ -148,6 +148,16 @@ class Connection:
         previous, self.offer = self.offer, offer
         self.verdict = self._judge(offer, previous)
 
+    async def look_again_for(self, item: tuple[str, str]) -> None:
+        """Before a locked item is called unavailable: it may have been added unannounced, or be about to be."""
+        while True:
+            self.refresh(hold_calls=False)
+            assert self._refreshing
+            await asyncio.wait([self._refreshing], timeout=SETTLING_SECONDS)
+            is_settled = asyncio.get_running_loop().time() - self._opened_at > SETTLING_SECONDS
+            if is_settled or item not in self.verdict.unlisted or self.ended_because:
+                return
+
     async def close(self) -> None:
         await self._tasks.stop()
         await self.listening.stop()
@@ -173,7 +183,8 @@ class Connection:
         try:
             async with asyncio.timeout(_REFRESH_SECONDS):
                 greeting = await handshake.discover(self.link) if self.is_stateless else self.offer
-                previous, self.offer = self.offer, await with_lists(self.ask, greeting, self._reply_limit)
+                listed = await with_lists(self.ask, greeting, self._reply_limit)
+            previous, self.offer = self.offer, filled_from(self.offer, listed)
             self.verdict = self._judge(self.offer, previous)
         except (UpstreamFailure, RpcError, TimeoutError) as error:
             cause = str(error) or "timed out"

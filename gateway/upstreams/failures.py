@@ -41,6 +41,10 @@ class CredentialFailure(Unavailable):
     """There is no token that the server takes. That says nothing of its health."""
 
 
+class Forbidden(CredentialFailure):
+    """An HTTP 403 that no other token would mend. It may be about the one method only."""
+
+
 class NeedsLogin(CredentialFailure):
     """A person can put it right by connecting their account."""
 

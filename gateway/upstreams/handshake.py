@@ -10,7 +10,7 @@ from gateway.config.servers import Server
 from gateway.protocol import capabilities as declared
 from gateway.protocol.capabilities import Capabilities
 from gateway.protocol.eras import IDENTITY
-from gateway.protocol.errors import METHOD_NOT_FOUND, RpcError
+from gateway.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from gateway.protocol.offer import Offer
 from gateway.protocol.rawjson import Object, decode_exactly, dig, encode
 from gateway.protocol.revisions import (
@@ -24,10 +24,10 @@ from gateway.protocol.revisions import (
     STATELESS,
 )
 from gateway.sanitising.masking import cut
-from gateway.upstreams.failures import Rejected, Unavailable, UpstreamFailure
+from gateway.upstreams.failures import Forbidden, Interrupted, Rejected, Unavailable, UpstreamFailure
 from gateway.upstreams.link import Link
 
-# Some session-era processes ignore a method that they do not know.
+# Some servers ignore a method that they do not know.
 _PROBE_SECONDS = 5
 _WRONG_TRANSPORT = (400, 404, 405)
 
@@ -38,6 +38,8 @@ class Dialect:
 
     stateless: bool
     sse: bool
+    # Whether a stateless server may hold sessions as well. Only trying tells, as `server/discover` does not say.
+    has_sessions: bool = True
 
 
 class _NotThatEra(Exception):
@@ -46,12 +48,21 @@ class _NotThatEra(Exception):
 
 
 async def connect(
-    new_link: Callable[[bool], Link], settings: Server, dialect: Dialect, capabilities: Capabilities
+    new_link: Callable[[bool], Link],
+    settings: Server,
+    dialect: Dialect,
+    capabilities: Capabilities,
+    *,
+    wants_session: bool = False,
 ) -> tuple[Link, Offer]:
-    """An open link, and the server's offer less its lists. `new_link` is told whether to use HTTP+SSE."""
-    order = {"session": [False], "stateless": [True]}.get(settings.era)
-    # A stateless process that is slow to start misses the first probe and refuses `initialize`.
-    order = order or ([True, False, True] if dialect.stateless else [False, True])
+    """An open link, and the server's offer less its lists. `new_link` is told whether to use HTTP+SSE.
+
+    With `wants_session`, a server of both eras is spoken to in a session.
+    """
+    is_trial = wants_session and dialect.stateless and dialect.has_sessions
+    # A process that is slow to start misses the first attempt, yet is bound to its era by it, and refuses the second.
+    by_dialect = [False, True, False] if is_trial else [True, False, True] if dialect.stateless else [False, True]
+    order = {"session": [False], "stateless": [True]}.get(settings.era, by_dialect)
     attempts = [(stateless, False) for stateless in order] if settings.transport != "sse" else []
     if settings.url and settings.transport != "http" and settings.era != "stateless":
         attempts.insert(0 if dialect.sse else len(attempts), (False, True))
@@ -61,22 +72,32 @@ async def connect(
         for number, (stateless, sse) in enumerate(attempts, 1):
             if sse and causes and not all(map(_suggests_sse, causes[-2:])):
                 break
-            if link and (link.lost_because or sse != link_is_sse):
+            if link and (link.lost_because or link.revision or sse != link_is_sse):
                 await link.close()
                 link = None
+            # This attempt is made again if the other era fails too, so little is lost by giving up on it.
+            is_probe = (stateless, sse) in attempts[number:]
             try:
                 if link is None:
                     link, link_is_sse = new_link(sse), sse
                     await link.transport.open(link)
-                patient = settings.url is not None or number == len(attempts)
-                offer = await (_probe(link, patient=patient) if stateless else _initialize(link, capabilities))
+                patience = min(_PROBE_SECONDS, settings.start_timeout / 2) if is_probe else None
+                offer = await _greet(link, capabilities, patience, stateless=stateless)
+                if is_probe and not stateless and not link.transport.holds_state:
+                    # With no session id, an answer could not find its way back to the call that asked.
+                    raise _NotThatEra(Unavailable("it keeps no sessions"))
             except (RpcError, _NotThatEra, UpstreamFailure) as error:
                 cause = error.cause if isinstance(error, _NotThatEra) else error
-                if not _says_wrong_dialect(error, link, settings) or (number > 1 and link and link.lost_because):
+                may_go_on = _says_wrong_dialect(error, link, settings) or (is_probe and _may_be_the_method(error))
+                if not may_go_on or (number > 1 and link and link.lost_because):
                     raise _refused(cause) from None
                 causes.append(cause)
             else:
-                dialect.stateless, dialect.sse = stateless, sse
+                # A session that was asked for says nothing against the stateless era, unless that was refused.
+                if not (is_trial and (is_probe or (not stateless and isinstance(causes[0], Interrupted)))):
+                    dialect.stateless, dialect.sse = stateless, sse
+                if stateless and not order[0] and not _may_be_the_method(causes[-1]):
+                    dialect.has_sessions = False
                 connected, link = link, None
                 return connected, offer
         errors = [cause for cause in reversed(causes) if isinstance(cause, RpcError)]
@@ -104,14 +125,16 @@ async def discover(link: Link) -> Offer:
     return _offer(STATELESS, dig(result, "_meta", SERVER_INFO) or dig(result, "serverInfo"), result)
 
 
-async def _probe(link: Link, *, patient: bool) -> Offer:
+async def _greet(link: Link, capabilities: Capabilities, patience: float | None, *, stateless: bool) -> Offer:
     try:
-        async with asyncio.timeout(None if patient else _PROBE_SECONDS):
+        async with asyncio.timeout(patience):
+            if not stateless:
+                return await _initialize(link, capabilities)
             offer = await discover(link)
     except TimeoutError:
-        raise _NotThatEra(Unavailable("it did not answer `server/discover`")) from None
+        raise _NotThatEra(Interrupted("it did not answer the handshake")) from None
     except Unavailable as error:
-        raise _NotThatEra(error) if type(error) is Unavailable else error from None
+        raise _NotThatEra(error) if stateless and type(error) is Unavailable else error from None
     link.revision = STATELESS
     return offer
 
@@ -155,6 +178,13 @@ def _says_wrong_dialect(error: Exception, link: Link | None, settings: Server) -
         return True
     # A probe can kill a process that expects `initialize` first.
     return settings.url is None and link is not None and link.lost_because is not None
+
+
+def _may_be_the_method(error: Exception) -> bool:
+    """A fault or a 403 may be how a server, or its firewall, meets a method that it does not know. Or it may pass."""
+    if isinstance(error, RpcError):
+        return error.code == INTERNAL_ERROR
+    return isinstance(error, Interrupted | Forbidden) or (isinstance(error, Rejected) and error.status == 403)
 
 
 def _suggests_sse(cause: Exception) -> bool:

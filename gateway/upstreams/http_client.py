@@ -24,6 +24,8 @@ class HttpClient:
         self.url = URL(url)
         self.reply_limit = reply_limit
         self._headers = {"User-Agent": f"wicket/{__version__}", **headers}
+        # A request may have only one such header, so a configured cookie is joined to those that the server set.
+        self._cookies = [self._headers.pop(name) for name in headers if name.lower() == "cookie"]
         self._wire: Wire | None = None
 
     async def request(
@@ -31,6 +33,8 @@ class HttpClient:
     ) -> Response:
         """The response, once its headers have come. The caller releases it."""
         wire = self._wire or self._open()
+        if self._cookies:
+            headers = headers | {"Cookie": "; ".join(filter(None, [*self._cookies, headers.get("Cookie")]))}
         for _ in range(_MAX_REDIRECTS):
             response = await wire.request(method, url or self.url, headers, body)
             if not 300 <= response.status < 400:

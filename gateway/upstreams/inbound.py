@@ -14,7 +14,7 @@ from gateway.upstreams.listening import Listening
 if TYPE_CHECKING:
     from gateway.upstreams.slot import Slot
 
-_CHANGES_TO_THE_OFFER = ("notifications/tools/list_changed", "notifications/prompts/list_changed")
+_CHANGES_TO_THE_OFFER = {f"notifications/{name}/list_changed": name for name in ("tools", "prompts")}
 
 
 class Inbound:
@@ -26,6 +26,7 @@ class Inbound:
         self._slot = slot
         self._question_tasks = question_tasks.QuestionTasks()
         self._changed_while_connecting = False
+        self._announced: set[str] = set()
 
     def notified(self, method: str, params: Object, call: Call | None) -> None:
         slot = self._slot
@@ -38,6 +39,7 @@ class Inbound:
         elif method == "notifications/elicitation/complete":
             self.link_followed.set()
         elif method in _CHANGES_TO_THE_OFFER:
+            self._announced.add(_CHANGES_TO_THE_OFFER[method])
             return self._refresh()
         elif method == "notifications/resources/list_changed" and self._has_locked_resources():
             self._refresh()
@@ -76,6 +78,11 @@ class Inbound:
     def take_missed_change(self) -> bool:
         changed, self._changed_while_connecting = self._changed_while_connecting, False
         return changed
+
+    def take_announced(self) -> set[str]:
+        """The lists that the server has said it changed, since this was last asked."""
+        announced, self._announced = self._announced, set()
+        return announced
 
     def reset(self) -> None:
         self._question_tasks.cancel()

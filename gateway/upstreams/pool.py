@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Container, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
@@ -42,9 +42,10 @@ class Pool:
             raise Unavailable("it was reconfigured just now")
         slot = self.slots.get(key)
         if slot is None:
-            if not is_free(upstream):
+            if key.capabilities is not None or not is_free(upstream):
                 self._make_room(key.caller)
             slot = self.slots[key] = Slot(upstream, key, self._observer, self.lost_state, host.caller)
+            slot.become_stateless = partial(self._move, _stateless_key(upstream, host))
         elif slot.identity:
             slot.speak_for(host.caller)
         return slot
@@ -116,6 +117,14 @@ class Pool:
         for upstream in self.upstreams.values():
             await upstream.close()
 
+    def _move(self, key: SlotKey, slot: Slot) -> bool:
+        """Spares a second process. What was opened for one caller is never handed to all."""
+        if key in self.slots or key.caller_id != slot.key.caller_id or self.slots.get(slot.key) is not slot:
+            return False
+        self.slots[key] = self.slots.pop(slot.key)
+        slot.key = key
+        return True
+
     def _is_blocked(self, slot: Slot) -> bool:
         return ("server", slot.key.server) in self.blocked or ("caller", slot.key.caller) in self.blocked
 
@@ -157,11 +166,27 @@ async def _retire(upstream: Upstream, slots: list[Slot]) -> None:
 
 
 def key_for(upstream: Upstream, host: Host) -> SlotKey:
-    if is_free(upstream):
-        return SlotKey(upstream.name)
-    settings = upstream.settings
+    if upstream.dialect.stateless and not _needs_session(upstream, host):
+        return _stateless_key(upstream, host)
     # A session fixes its client's capabilities; a stateless server is told them with each request.
-    capabilities = None if upstream.dialect.stateless else _without_tasks(relayed_capabilities(upstream, host))
+    return _key(upstream, host, _without_tasks(relayed_capabilities(upstream, host)))
+
+
+def _needs_session(upstream: Upstream, host: Host) -> bool:
+    """A server of both eras may ask its questions only in a session, which is what this host would have directly."""
+    if host.session is None or not upstream.dialect.has_sessions:
+        return False
+    # A shared process is one process, and in a session it could not say whose call a question belongs to.
+    is_shared_process = upstream.settings.isolation == "shared" and upstream.settings.url is None
+    return relayed_capabilities(upstream, host).interactive and not is_shared_process
+
+
+def _stateless_key(upstream: Upstream, host: Host) -> SlotKey:
+    return SlotKey(upstream.name) if upstream.is_remote_for_all else _key(upstream, host, None)
+
+
+def _key(upstream: Upstream, host: Host, capabilities: Capabilities | None) -> SlotKey:
+    settings = upstream.settings
     if settings.isolation == "shared":
         return SlotKey(upstream.name, capabilities=capabilities)
     by_session = settings.isolation == "session" or (settings.roots == "host" and capabilities and capabilities.roots)
@@ -174,7 +199,7 @@ def _division_of(upstream: Upstream) -> object:
     """Everything about a server that goes into `key_for`."""
     settings = upstream.settings
     asks = settings.elicitation, settings.sampling, settings.roots
-    return settings.isolation, asks, upstream.is_remote_for_all, upstream.dialect.stateless, upstream.dialect.sse
+    return settings.isolation, asks, upstream.is_remote_for_all, upstream.dialect
 
 
 def relayed_capabilities(upstream: Upstream, host: Host) -> Capabilities:

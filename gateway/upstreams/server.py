@@ -25,6 +25,7 @@ from gateway.upstreams.handshake import Dialect
 from gateway.upstreams.holder import Holder
 from gateway.upstreams.host_headers import with_host_headers
 from gateway.upstreams.http_client import HttpClient
+from gateway.upstreams.http_cookies import CookieClient
 from gateway.upstreams.http_sse import SseTransport
 from gateway.upstreams.link import Handler, Link
 from gateway.upstreams.mounts import no_sandbox
@@ -66,7 +67,7 @@ class Upstream:
         self.settings = settings = setup.config.servers[name]
         self.limits = setup.config.limits
         stateless = {"session": False, "stateless": True}.get(settings.era, stateless) and settings.transport != "sse"
-        self.dialect = Dialect(stateless, sse=settings.transport == "sse")
+        self.dialect = Dialect(stateless, sse=settings.transport == "sse", has_sessions=settings.era != "stateless")
         self.stderr: deque[str] = deque(maxlen=_STDERR_LINES)
         # Why the last attempt to reach it failed, if it did.
         self.failure: str | None = None
@@ -141,6 +142,7 @@ class Upstream:
         if self._http:
             http = with_host_headers(self._http, self.settings, headers)
             http = IdentifiedClient(http, identity) if identity else http
+            http = CookieClient(http, is_shared=not caller)
             transport = SseTransport(http) if sse else StreamableTransport(http)
         else:
             transport = self.holder.transport(caller) if self.holder else self.new_process(caller)

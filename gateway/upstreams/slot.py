@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
@@ -39,6 +40,7 @@ class SlotKey(msgspec.Struct, frozen=True, gc=False):
     server: str
     caller: str = ""
     session: str = ""
+    # None for a connection that is meant to be stateless.
     capabilities: Capabilities | None = None
     # So that a name's next holder never gets the last one's connection or folders.
     caller_id: str = ""
@@ -51,6 +53,9 @@ class SlotKey(msgspec.Struct, frozen=True, gc=False):
 
 class Observer(Protocol):
     def judge(self, slot: "Slot", offer: Offer, previous: Offer | None) -> Verdict: ...
+
+    def would_refuse(self, slot: "Slot", offer: Offer) -> bool:
+        """Whether a call would be refused for how this offer differs from the lock. Nothing is reported."""
 
     def notified(self, slot: "Slot", method: str, params: Object) -> None:
         """A notification that belongs to no call."""
@@ -83,8 +88,9 @@ class Slot:
         self.held_until = 0.0
         # Set when a reload has replaced its server; it then only finishes its calls.
         self.is_retired = False
+        # Gives a slot that was meant for a session the key of a stateless one. False if that cannot be done.
+        self.become_stateless: Callable[[Slot], bool] = lambda _: False
         self._lost_state = lost_state
-        self._is_for_stateless = upstream.dialect.stateless
         self._connecting: asyncio.Task[UpstreamFailure | None] | None = None
         self._checking: asyncio.Task[None] | None = None
         self._checked_at = time.monotonic()
@@ -212,8 +218,15 @@ class Slot:
         try:
             await upstream.installed()
             async with asyncio.timeout(upstream.settings.start_timeout):
-                connection = await self._open()
+                connection = await self._open(wants_session=self.key.capabilities is not None)
                 await connection.start()
+                is_by_choice = upstream.dialect.stateless and not connection.is_stateless
+                if is_by_choice and self.observer.would_refuse(self, connection.offer):
+                    # It was locked in the stateless era, and may define its tools otherwise in a session.
+                    await connection.close()
+                    connection = await self._open(wants_session=False)
+                    await connection.start()
+                connection.verdict = self._judge(connection.offer, None)
                 await self._subscribe_quietly(connection)
             if reason := connection.link.lost_because:
                 raise Unavailable(reason)
@@ -234,27 +247,37 @@ class Slot:
             self.observer.missed(self)
         return None
 
-    async def _open(self) -> Connection:
+    async def _open(self, *, wants_session: bool) -> Connection:
         upstream = self.upstream
         link, greeting = await handshake.connect(
             lambda sse: upstream.new_link(self.inbound, self.key.caller_id, sse, self.identity, self.key.headers),
             upstream.settings,
             upstream.dialect,
             self.key.capabilities or Capabilities(),
+            wants_session=wants_session,
         )
-        connection = Connection(
-            link,
-            greeting,
-            upstream.limits.reply_size,
-            lambda offer, previous: self.observer.judge(self, offer, previous),
-            self.inbound.missed,
-        )
+        connection = Connection(link, greeting, upstream.limits.reply_size, self._judge, self.inbound.missed)
         self.inbound.listening = connection.listening
-        if self._is_for_stateless and not connection.is_stateless:
-            # Callers were let share this place because it would hold no state.
+        if not self._is_place_for(connection):
             self._closing.start(connection.close())
             raise _Rekey
         return connection
+
+    def _is_place_for(self, connection: Connection) -> bool:
+        if self.key.capabilities is None:
+            # Callers were let share this place because it would hold no state.
+            return connection.is_stateless
+        if connection.is_stateless and not self.upstream.dialect.has_sessions:
+            # Later calls will look for it under another key. Subscribers stay where they are.
+            return self.become_stateless(self) or bool(self.topics)
+        return True
+
+    def _judge(self, offer: Offer, previous: Offer | None) -> Verdict:
+        for kind, problem in (offer.unread or {}).items():
+            if not (previous and kind in (previous.unread or ())):
+                cause = self.identity.mask(problem) if self.identity else problem
+                log.warning("Not all %s of %s could be listed (%s). The rest is served", kind, self.key.server, cause)
+        return self.observer.judge(self, offer, previous)
 
     def _failed_to_connect(self, error: UpstreamFailure | TimeoutError) -> UpstreamFailure:
         if isinstance(error, _Rekey):

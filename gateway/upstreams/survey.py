@@ -1,6 +1,7 @@
 """Asking a server for everything that it offers, in order to lock it."""
 
 import asyncio
+from collections.abc import Callable
 
 from gateway.environment import operator_name
 from gateway.ports import Call, Caller, Verdict
@@ -11,7 +12,7 @@ from gateway.protocol.rawjson import Object
 from gateway.upstreams import handshake
 from gateway.upstreams.connection import Connection
 from gateway.upstreams.failures import NeedsLogin, Unavailable
-from gateway.upstreams.listing import with_lists
+from gateway.upstreams.listing import SETTLING_SECONDS, with_lists
 from gateway.upstreams.server import Upstream
 
 _MAX_RELISTS = 3
@@ -42,13 +43,14 @@ class _Surveyor:
         pass
 
 
-async def survey(upstream: Upstream) -> Offer:
+async def survey(upstream: Upstream, expects_more: Callable[[Offer], bool]) -> Offer:
+    """`expects_more` says whether the server should be given time to register more tools, and be listed again."""
     surveyor, connection, limit = _Surveyor(upstream), None, upstream.limits.reply_size
     credentials = upstream.credentials
     try:
         identity = credentials.identity_for_locking(Caller(operator_name(), "")) if credentials else None
         await upstream.installed()
-        async with asyncio.timeout(upstream.settings.start_timeout):
+        async with asyncio.timeout(upstream.settings.start_timeout) as deadline:
             link, offer = await handshake.connect(
                 lambda sse: upstream.new_link(surveyor, "local:lock", sse, identity),
                 upstream.settings,
@@ -62,6 +64,12 @@ async def survey(upstream: Upstream) -> Offer:
                 offer = await with_lists(connection.ask, offer, limit)
                 if not surveyor.has_changed:
                     break
+            if expects_more(offer):
+                deadline.reschedule((deadline.when() or 0) + SETTLING_SECONDS)
+                await asyncio.sleep(SETTLING_SECONDS)
+                offer = await with_lists(connection.ask, offer, limit)
+            if offer.unread and link.lost_because:
+                raise Unavailable(link.lost_because)
             return offer
     except NeedsLogin as failure:
         raise Unavailable(f"{failure.summary}. Run `{upstream.login_command()}`, then lock again") from None

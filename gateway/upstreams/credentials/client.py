@@ -3,7 +3,7 @@
 from yarl import URL
 
 from gateway.upstreams.credentials.identity import Identity
-from gateway.upstreams.failures import CredentialFailure, Rejection
+from gateway.upstreams.failures import CredentialFailure, Forbidden, Rejection
 from gateway.upstreams.http_client import HttpClient, challenge_in
 from gateway.upstreams.http_wire import Response
 
@@ -32,7 +32,7 @@ class IdentifiedClient(HttpClient):
             response.release()
             challenge = challenge_in(response)
             if not (identity.login and token and (response.status == 401 or "insufficient_scope" in challenge)):
-                raise CredentialFailure(
+                raise (Forbidden if response.status == 403 else CredentialFailure)(
                     f"it refused these credentials with HTTP {response.status}", "check what they allow at the server"
                 )
             rejection = Rejection(response.status, challenge)
