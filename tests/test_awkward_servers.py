@@ -48,6 +48,7 @@ def gateway(module_wicket):
     def entry(*args, **options):
         return front_of(wicket, session, *args, **options).entry
 
+    wicket.behind = {"sticky": session, "free": stateless}
     signed = {"caller_header": {"key": "k3y-" * 10}}
     wicket.configure(
         {
@@ -78,7 +79,8 @@ def test_a_server_is_locked_and_called_whatever_it_makes_of_discovery_and_encodi
 
 def test_cookies_go_back_within_their_own_session_only(gateway):
     def cookie(caller, server):
-        return gateway.host(caller).call(f"{server}__echo")["structuredContent"]["headers"].get("Cookie")
+        gateway.host(caller).text(f"{server}__echo")
+        return gateway.behind[server].calls("echo")[-1]["headers"].get("Cookie")
 
     first, second, again = (cookie(caller, "sticky") for caller in ("admin", "other", "admin"))
     assert first == again != second
