@@ -18,11 +18,7 @@ from gateway.config.loading import parse
 from tests.support.servers import BIN, ROOT, program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = [
-    ROOT / "config/example.yaml",
-    ROOT / "gateway/config/starter.yaml",
-    *sorted(ROOT.glob("config/recipes/*.yaml")),
-]
+EXAMPLES = [ROOT / "config/example.yaml", ROOT / "gateway/config/starter.yaml"]
 
 
 def blocks(language):

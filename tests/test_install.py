@@ -42,6 +42,9 @@ def test_the_demo_works_once_installed(tmp_path, source):
     env = os.environ | places
     run(uv, "tool", "install", "--python", BIN / "python", "--constraints", ROOT / "constraints.txt", package, env=env)
 
+    (installed,) = (tmp_path / "tools").glob("*/lib/*/site-packages/gateway/recipes/data")
+    assert sorted(os.listdir(installed)) == sorted(os.listdir(ROOT / "gateway/recipes/data"))
+
     with subprocess.Popen(
         [tmp_path / "bin/wicket", "demo"], cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True
     ) as demo:

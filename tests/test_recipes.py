@@ -1,32 +1,44 @@
-"""The recipes, locked for real and called."""
+"""The recipes of the reference servers and of Playwright, locked for real and called."""
 
 import json
 import subprocess
 
 import pytest
 
-from gateway.config.document import read_document
 from gateway.config.expressions import compile_condition
-from gateway.config.loading import load
-from tests.support.servers import ROOT, program
+from gateway.policy.filters import compile_globs
+from gateway.recipes.format import recipe_named
+from tests.support.gateway import Gateway, eventually, reloaded
+from tests.support.servers import program
 
-RECIPES = ROOT / "config/recipes"
+RECIPES = {"files": "filesystem", "git": "git", "memory": "memory", "fetch": "fetch", "browser": "playwright"}
+
+
+def entry_for(recipe):
+    return {"npm" if recipe_named(recipe).match.npm else "pypi": recipe_named(recipe).tested}
 
 
 @pytest.fixture(scope="module")
 def wicket(module_wicket):
+    """Each entry names its package and no recipe."""
     program("npm")
     repository = module_wicket.folder / "repo"
     for folder in (repository, module_wicket.folder / "other"):
         subprocess.run([program("git"), "init", "-q", folder], check=True)
     (repository / "note.txt").write_text("a note")
-    (module_wicket.folder / ".env").write_text(f"GIT_REPOSITORY={repository}\n")
-    recipes = [read_document(path.read_bytes()).data for path in RECIPES.glob("*.yaml")]
-    return module_wicket.serve({name: server for recipe in recipes for name, server in recipe["servers"].items()})
+    servers = {name: entry_for(recipe) for name, recipe in RECIPES.items()}
+    servers["git"]["args"] = ["--repository", str(repository)]
+    return module_wicket.serve(servers)
 
 
-def test_each_is_whole_and_every_pattern_matches(wicket):
-    assert [len(load(path, credentials_for=()).config.personas) for path in RECIPES.glob("*.yaml")] == [3] * 5
+def test_every_pattern_matches_in_the_tested_version(wicket):
+    lock = json.loads((wicket.folder / "wicket.lock").read_text())
+    assert {name: recipe["name"] for name, recipe in lock["recipes"].items()} == RECIPES
+    for name, recipe in RECIPES.items():
+        settings, tools = recipe_named(recipe).settings, lock["servers"][name]["tools"]
+        for glob in (*settings.classify, *settings.deny, *(glob for rule in settings.rules for glob in rule.tools)):
+            assert any(compile_globs([glob]).match(tool["name"]) for tool in tools), glob
+        assert set(settings.audit_args) <= {key for tool in tools for key in tool["inputSchema"].get("properties", ())}
     assert wicket.json("check")["warnings"] == []
 
 
@@ -36,7 +48,11 @@ def test_filesystem(wicket):
     admin.text("files__write_file", path=f"{folder}/a.txt", content="mine")
     assert admin.text("files__read_text_file", path=f"{folder}/a.txt") == "mine"
     other.refusal("files__read_text_file", path=f"{folder}/a.txt")
-    assert "credentials" in admin.refusal("files__read_multiple_files", paths=["a.txt", ".env.local"])
+    refusal = admin.refusal("files__read_multiple_files", paths=["a.txt", ".env.local"])
+    assert "credentials are off limits. The rule is from the filesystem recipe." in refusal
+    (record,) = eventually(lambda: wicket.records(rule="servers.files.recipe.filesystem.rules.0"))
+    assert record["decision"] == "deny"
+    assert wicket.records("intent", name="files__write_file")[0]["args"] == {"path": f"{folder}/a.txt"}
     assert "Git runs" in admin.refusal("files__move_file", source="a.txt", destination=".git/config")
     assert {"files__edit_file", "files__write_file"} & wicket.host("writer").tools().keys() == {"files__edit_file"}
 
@@ -58,6 +74,7 @@ def test_memory(wicket):
     assert len(json.loads(writer.text("memory__read_graph"))["entities"]) == 8
     assert json.loads(wicket.host("reader").text("memory__read_graph"))["entities"] == []
     assert "memory__delete_entities" not in writer.tools()
+    assert len(list(wicket.state.glob("servers/memory/callers/*/memory.jsonl"))) == 1
 
 
 def test_fetch(wicket):
@@ -68,7 +85,7 @@ def test_fetch(wicket):
 
 
 def test_what_the_fetch_rules_make_of_addresses():
-    rules = load(RECIPES / "fetch.yaml").config.servers["fetch"].rules
+    rules = recipe_named("fetch").settings.rules
     public = ["https://example.com", "HTTP://a.example.org:8080/x?to=b.local", "https://local.example.com/@a"]
     private = ["http://10.0.0.1/", "http://[::1]/", "http://0x7f.0x1/", "http://2130706433", "http://wiki/"]
     private += ["http://a.internal:80", "http://a.LOCAL./", "http://example.com@wiki/", "file:///tmp/a"]
@@ -87,3 +104,31 @@ def test_playwright(wicket):
     assert "browser__browser_run_code_unsafe" not in wicket.host().tools()
     assert "Leave out" in writer.refusal("browser__browser_snapshot", filename="page.txt")
     assert "http or https" in writer.refusal("browser__browser_navigate", url="about:blank")
+
+
+def test_a_server_that_keeps_nothing_in_memory_gets_no_note_of_losing_it(wicket):
+    admin = wicket.host()
+    admin.text("files__write_file", path="b.txt", content="kept")
+    wicket.config["servers"]["files"]["env"] = {"TZ": "UTC"}
+    reloaded(wicket)
+    assert [block["text"] for block in admin.call("files__read_text_file", path="b.txt")["content"]] == ["kept"]
+
+
+def test_data_that_a_server_already_keeps_is_not_left_behind(wicket, tmp_path):
+    def remembered():
+        return json.loads(gateway.host().call("memory__read_graph")["content"][0]["text"])["entities"]
+
+    gateway = Gateway(tmp_path)
+    try:
+        packages = str(wicket.state / "packages")
+        gateway.serve({"memory": entry_for("memory") | {"recipe": "none"}}, package_dir=packages)
+        gateway.host().text("memory__create_entities", entities=[{"name": "a", "entityType": "b", "observations": []}])
+        gateway.stop()
+        del gateway.config["servers"]["memory"]["recipe"]
+        gateway.save()
+        assert "+ recipe memory" in gateway.run("lock", "--yes").stdout
+        (tmp_path / "wicket.lock").unlink()
+        gateway.lock().start()
+        assert [entity["name"] for entity in remembered()] == ["a"]
+    finally:
+        gateway.close()

@@ -1,12 +1,12 @@
 """The catalogue: every locked tool, prompt, template and skill, by the name under which hosts reach it."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from gateway.catalog.classes import class_of
+from gateway.catalog.classes import class_by_recipe, class_of
 from gateway.catalog.mending import Mended
 from gateway.catalog.names import exposed_names, qualified
 from gateway.catalog.uris import expose_app, expose_uri, tag_of
@@ -18,6 +18,8 @@ from gateway.protocol.headers import MirroredParams
 from gateway.protocol.offer import KINDS, NAME_FIELD, Definition, Kind, Offer
 from gateway.protocol.rawjson import Object, dig, members
 from gateway.protocol.skills import files_of, is_dynamic, name_of
+from gateway.recipes.applying import AppliedRecipe, recipe_for
+from gateway.recipes.format import ReviewedRecipe
 
 if TYPE_CHECKING:
     from gateway.catalog.search import ToolIndex
@@ -41,6 +43,10 @@ class Entry:
     description: str | None = None
     # Arguments that the configuration gives a value.
     fixed: Object = field(default_factory=dict)
+    # Its server's.
+    recipe: AppliedRecipe | None = None
+    # The recipe that gave it its class, if one did.
+    classed_by: str | None = None
     checks_args: bool = True
 
     @cached_property
@@ -90,11 +96,16 @@ class Entry:
 
 
 class Catalog:
-    def __init__(self, config: Config, offers: dict[str, Offer]) -> None:
+    def __init__(
+        self, config: Config, offers: dict[str, Offer], reviewed: Mapping[str, ReviewedRecipe] | None = None
+    ) -> None:
+        """`reviewed` is the lock's record of recipes. Without it, they only restrict."""
         self.offers = {server: offers[server] for server in config.enabled_servers if server in offers}
         self.tags = {server: tag_of(config.prefix_of(server)) for server in self.offers}
+        self.recipes = {name: recipe_for(config.servers[name], (reviewed or {}).get(name)) for name in self.offers}
+        self.audit_args = {name: (recipe or config.servers[name]).audit_args for name, recipe in self.recipes.items()}
         self.by_server: dict[str, list[Entry]] = {
-            server: list(_entries(config, server, offer)) for server, offer in self.offers.items()
+            server: list(_entries(config, server, offer, self.recipes[server])) for server, offer in self.offers.items()
         }
         self.tools = [entry for entries in self.by_server.values() for entry in entries if entry.kind == "tools"]
         self.index: ToolIndex | None = None
@@ -109,7 +120,7 @@ class Catalog:
             return self.index
 
 
-def _entries(config: Config, server: str, offer: Offer) -> Iterator[Entry]:
+def _entries(config: Config, server: str, offer: Offer, recipe: AppliedRecipe | None) -> Iterator[Entry]:
     prefix, limit, settings = config.prefix_of(server), config.limits.name_length, config.servers[server]
     for kind in KINDS:
         definitions = offer.named(kind)
@@ -124,7 +135,9 @@ def _entries(config: Config, server: str, offer: Offer) -> Iterator[Entry]:
             tool_class = class_of(definition, settings.classify) if kind == "tools" else "read"
             label = name_of(name) if kind == "skills" else name
             names = qualified(prefix, label), exposed[called[name]], unprefixed[called[name]]
-            entry = Entry(kind, server, name, *names, tool_class, definition)
+            entry = Entry(kind, server, name, *names, tool_class, definition, recipe=recipe)
+            if recipe and kind == "tools" and (given := class_by_recipe(definition, recipe)):
+                entry.tool_class, entry.classed_by = given, recipe.name
             if overrides[name]:
                 _override(entry, overrides[name])
             yield entry

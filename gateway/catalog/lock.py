@@ -13,14 +13,18 @@ from gateway.config.servers import Server
 from gateway.config.supply import Spec
 from gateway.protocol.offer import KINDS, NAME_FIELD, Offer
 from gateway.protocol.rawjson import decode_exactly, encode
+from gateway.recipes.format import ReviewedRecipe
 from gateway.store.state import replace_file
 
-FORMAT: Final = 1
+# Format 2 adds `recipes`. A lock without any is still written in format 1, which older versions read.
+FORMAT: Final = 2
 
 
-class Lock(msgspec.Struct, forbid_unknown_fields=True):
+class Lock(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     format: int
     servers: dict[str, Offer]
+    # By server.
+    recipes: dict[str, ReviewedRecipe] = {}
 
 
 def read_lock(path: Path) -> Lock:
@@ -44,7 +48,9 @@ def read_lock(path: Path) -> Lock:
 
 
 def write_lock(path: Path, lock: Lock) -> None:
-    ordered = Lock(FORMAT, dict(sorted(lock.servers.items())))
+    ordered = Lock(
+        FORMAT if lock.recipes else 1, dict(sorted(lock.servers.items())), dict(sorted(lock.recipes.items()))
+    )
     text = msgspec.json.format(encode(ordered), indent=2).decode()
     # Invisible characters are spelled out, so that a reviewer sees them in the diff.
     text = re.sub(r"[^\n -~]", lambda char: char[0] if char[0].isprintable() else json.dumps(char[0])[1:-1], text)

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -37,12 +38,13 @@ def tools(path: Path, persona: str | None, as_json: bool) -> None:
         users = policy.users_of(entry)
         if not wanted or wanted in users:
             about = {"name": entry.exposed, "server": entry.server, "upstream_name": entry.name}
-            rows.append({**entry.shown, **about, "class": entry.tool_class, "personas": users})
+            classed = {"class": entry.tool_class, "classed_by_recipe": entry.classed_by}
+            rows.append({**entry.shown, **about, **classed, "personas": users})
     if as_json:
         return print_json(rows)
     return print_table(
         ("TOOL", "CLASS", "PERSONAS", "DESCRIPTION"),
-        ((row["name"], row["class"], ",".join(row["personas"]), _summary(row.get("description"))) for row in rows),
+        ((row["name"], _class_in(row), ",".join(row["personas"]), _summary(row.get("description"))) for row in rows),
     )
 
 
@@ -99,6 +101,10 @@ def status(path: Path, as_json: bool) -> None:
             for note in filter(None, (server["cause"], *drift, *server.get("changed_packages", ()))):
                 click.echo(printable(f"{server['name']}: {note}"))
     sys.exit(0 if gateways else 1)
+
+
+def _class_in(row: dict[str, Any]) -> str:
+    return f"{row['class']}{' (recipe)' if row['classed_by_recipe'] else ''}"
 
 
 def _summary(description: object) -> str:

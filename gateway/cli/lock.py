@@ -18,6 +18,7 @@ from gateway.protocol.text import printable
 @click.option("--accept-new", is_flag=True, help="Accept a locked server's new tools without asking.")
 @click.option("--check", is_flag=True, help="Write nothing, and exit 1 if a server differs from the lock.")
 @click.option("--upgrade", is_flag=True, help="Resolve the dependencies of npm and pypi servers afresh.")
+@click.option("--full", is_flag=True, help="Show the whole description of each new tool and prompt.")
 @json_option
 def lock(
     servers: tuple[str, ...],
@@ -27,6 +28,7 @@ def lock(
     accept_new: bool,
     check: bool,
     upgrade: bool,
+    full: bool,
     as_json: bool,
 ) -> None:
     """Ask the servers what they offer, show what changed, and write the lock."""
@@ -34,7 +36,7 @@ def lock(
 
     if check and upgrade:
         raise click.UsageError("--check uses the locked packages, so it cannot be given with --upgrade.")
-    review = LockReview(load_setup(path, "servers"), Choices(tools, yes, accept_new, check, as_json, upgrade))
+    review = LockReview(load_setup(path, "servers"), Choices(tools, yes, accept_new, check, as_json, upgrade, full))
     sys.exit(0 if review.run(servers) else 1)
 
 

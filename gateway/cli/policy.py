@@ -43,6 +43,7 @@ def explain(
     from gateway.policy.decision import Decision
     from gateway.ports import Caller
     from gateway.protocol.rawjson import decode
+    from gateway.recipes.applying import recipe_at
 
     if persona and caller:
         raise click.UsageError("Give --persona or --caller, not both.")
@@ -65,6 +66,8 @@ def explain(
         decision = explaining.decide(policy, who, entry, None)
 
     def place(location: tuple[str | int, ...]) -> str | None:
+        if recipe := recipe_at(location):
+            return f"recipe {recipe}"
         return f"{path}:{setup.document.line_of(location)}" if len(location) > 1 else None
 
     rules = [
@@ -75,6 +78,7 @@ def explain(
         "decision": "depends",
         "tool": entry.exposed,
         "class": entry.tool_class,
+        "classed_by_recipe": entry.classed_by,
         "persona": who.persona,
         "rules": rules,
     }
@@ -83,6 +87,8 @@ def explain(
         at = explaining.exact_place(config, entry, decision)
         reason = decision.reason or _WHY.get(str(decision.location[-1]) if len(decision.location) == 3 else "", "")
         reason = f"{reason} {decision.advice}" if decision.advice else reason
+        if not reason and decision.effect == "deny" and recipe_at(at):
+            reason = "the recipe denies the tool; to lift that, give its whole name in the server's `allow`"
         reason = reason or ("nothing in the persona rules it out" if decision.effect == "allow" else "")
         answer |= {
             "decision": decision.effect,
@@ -97,6 +103,7 @@ def explain(
     for line in (
         f"{where}{reason}".removesuffix(": "),
         *("{place}: {then} when {when}".format_map(rule) for rule in rules if not decision),
+        *([f"recipe {entry.classed_by}: it gives the tool the class {entry.tool_class}"] if entry.classed_by else []),
     ):
         click.echo(printable(f"  {line}"))
     return None

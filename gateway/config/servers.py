@@ -85,6 +85,8 @@ class Server(Throttle, Filter):
     """The versions that the server may report: one, or a range such as `>=2.1,<3`."""
     prefix: Name | Literal[""] | None = None
     """Put before its names. Default: the server's key; `""` for none."""
+    recipe: str = "auto"
+    """The recipe that adds to these settings: `auto` for the one that matches the server, `none`, or a name."""
     classify: dict[str, Annotated[ToolClass, AnyCase]] = {}
     """Classes by tool name or glob, overriding the server's annotations."""
     prompts: Filter = Filter()
@@ -126,6 +128,11 @@ class Server(Throttle, Filter):
     def is_personal(self) -> bool:
         """Whether the server can tell one caller from another."""
         return bool(self.caller_header or self.forward_headers) or (self.auth is not None and self.auth.is_personal)
+
+    @property
+    def names_caller_dir(self) -> bool:
+        granted = (*self.sandbox.read, *self.sandbox.write) if self.sandbox else ()
+        return "${caller_dir}" in " ".join([*self.args, *self.env.values(), *granted])
 
     @property
     def held_to(self) -> str | None:
@@ -199,8 +206,7 @@ class Server(Throttle, Filter):
             raise ValueError("`transport: sse` is only for a `url` server of the session era. Remove it")
         if self.isolation == "shared" and self.roots == "host":
             raise ValueError("`roots: host` would give one host's roots to every caller. Remove `isolation: shared`")
-        granted = (*self.sandbox.read, *self.sandbox.write) if self.sandbox else ()
-        if self.isolation == "shared" and "${caller_dir}" in " ".join([*self.args, *self.env.values(), *granted]):
+        if self.isolation == "shared" and self.names_caller_dir:
             raise ValueError("a shared server has no ${caller_dir}. Use ${server_dir}, or remove `isolation: shared`")
         return self
 

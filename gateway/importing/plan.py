@@ -15,6 +15,7 @@ from gateway.importing.credentials import move_secrets
 from gateway.importing.entries import candidate_for
 from gateway.importing.files import Entry
 from gateway.importing.names import shortened, usable
+from gateway.importing.recipes import recipe_notes
 from gateway.importing.restrictions import narrowed
 from gateway.importing.sameness import identity, is_the_gateway, package_of, with_variables
 from gateway.packages.installers import PackageError
@@ -133,6 +134,7 @@ def _check(candidate: Candidate, variables: dict[str, str], setup: Setup) -> Non
             raise CannotImport(str(error).splitlines()[0].removeprefix(f"{setup.path}:1: ")) from None
 
     alone = loaded(candidate.settings)
+    candidate.notes += recipe_notes(alone.config.servers[candidate.name])
     if alone.document.data["servers"][candidate.name] != candidate.settings:
         raise CannotImport("it holds text that YAML would read differently. Add it by hand.")
     try:

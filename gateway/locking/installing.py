@@ -11,12 +11,14 @@ from gateway.packages.changes import ChangedTrees
 from gateway.packages.installation import Installation
 from gateway.packages.installers import PackageError
 from gateway.protocol.text import printable
+from gateway.recipes.applying import with_recipes
 from gateway.store.state import open_state
 
 
 async def install_servers(setup: Setup, names: Sequence[str]) -> None:
     """One server's failure does not stop the others."""
     lock, state = read_lock(setup.lock_path), open_state(setup.config)
+    setup = with_recipes(setup, lock.recipes)
 
     async def install(name: str) -> Problem | None:
         settings, locked = setup.config.servers[name], lock.servers.get(name)

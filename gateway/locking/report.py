@@ -12,8 +12,9 @@ _SUMMARY_LENGTH = 100
 
 
 class Report:
-    def __init__(self, server: str, before: Policy, after: Policy) -> None:
-        self._before, self._after = before, after
+    def __init__(self, server: str, before: Policy, after: Policy, *, in_full: bool = False) -> None:
+        """`in_full` is for new descriptions, which are otherwise cut to a line."""
+        self._before, self._after, self._in_full = before, after, in_full
         self._locked: Offer | None = before.catalog.offers.get(server)
         self._live = after.catalog.offers[server]
         self._old, self._new = (
@@ -41,11 +42,14 @@ class Report:
             return
         gains = [name for name in self._after.users_of(new) if old is None or name not in self._before.users_of(old)]
         if old is None:
-            tool_class = f" [{new.tool_class}]" if new.kind == "tools" else ""
+            tool_class = f" [{new.tool_class}{', by recipe' if new.classed_by else ''}]" if new.kind == "tools" else ""
             yield f"+ {title}{tool_class} for {', '.join(gains) or 'no persona'}"
+            description = str(new.definition.get("description") or "")
             if new.kind == "skills":
                 yield from (f"    {line}" for line in indented_lines(new.definition))
-            elif summary := " ".join(str(new.definition.get("description") or "").split()):
+            elif self._in_full:
+                yield from (f"    | {line}" for line in description.strip().splitlines())
+            elif summary := " ".join(description.split()):
                 yield f"    {summary[:_SUMMARY_LENGTH]}{'...' if len(summary) > _SUMMARY_LENGTH else ''}"
             return
         yield f"~ {change}"

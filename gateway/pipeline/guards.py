@@ -131,7 +131,7 @@ class Guards:
             raise _refused(context, denial)
         if (changed := encode(call.arguments)) != given:
             params["arguments"] = arguments = decode(changed)
-            context.record.changed_arguments(arguments, context.policy.config.servers[entry.server].audit_args)
+            context.record.changed_arguments(arguments, context.policy.catalog.audit_args[entry.server])
             decision = context.policy.decide_call(context.host.caller, entry, arguments)
             context.record.decided(decision)
             self._enforce(context, decision, arguments)

@@ -13,17 +13,19 @@ from gateway.policy.review import lock_errors
 from gateway.policy.view import View
 from gateway.ports import Host
 from gateway.protocol.offer import Offer
+from gateway.recipes.applying import with_recipes
 from gateway.sanitising.masking import Masker, use_masker
 from gateway.sanitising.sanitiser import Sanitiser, seal_from
 
 
 class PolicyInForce:
     def __init__(self, setup: Setup, lock: Lock) -> None:
-        self.setup, config = setup, setup.config
+        self.setup = setup = with_recipes(setup, lock.recipes)
+        config = setup.config
         self.portable = Portable(setup)
         # A lock may have been written before something in it was known for a secret.
         self.lock = lock = Lock(
-            lock.format, {name: self.portable.masked(offer) for name, offer in lock.servers.items()}
+            lock.format, {name: self.portable.masked(offer) for name, offer in lock.servers.items()}, lock.recipes
         )
         self.directory = Directory(config)
         self.sanitiser = Sanitiser(config.sanitise, setup.secrets)
@@ -67,7 +69,7 @@ class PolicyInForce:
 
     def _build(self) -> None:
         offers = {server: self.portable.for_hosts(offer) for server, offer in self.offers.items()}
-        self.policy = Policy(self.setup.config, Catalog(self.setup.config, offers))
+        self.policy = Policy(self.setup.config, Catalog(self.setup.config, offers, self.lock.recipes))
         # At most one for each persona and server.
         self._views: dict[tuple[str, str | None], View] = {}
 

@@ -85,7 +85,7 @@ def resolve(context: Context, kind: Kind, name: str, arguments: Object | None) -
             record.ending.reason = decision.advice
         else:
             decision = policy.decide(caller.persona, entry)
-        audited = policy.config.servers[entry.server].audit_args
+        audited = policy.catalog.audit_args[entry.server]
         record.about(entry.exposed, entry.server, entry.name)
         record.fields.tool_class = entry.tool_class
         record.tool = entry.exposed if kind != "templates" else ""

@@ -23,6 +23,7 @@ from gateway.protocol.offer import Definition, Kind
 from gateway.protocol.rawjson import Object, members
 from gateway.protocol.revisions import STATELESS
 from gateway.protocol.skills import name_of
+from gateway.recipes.applying import recipe_at
 
 
 @dataclass(frozen=True)
@@ -204,7 +205,10 @@ class Policy:
         if entry.kind == "skills":
             listed = self._servers[entry.server].by_kind["skills"].objection(entry.name, name_of(entry.name))
             return listed or (("unusable_skill",) if entry in self.skills[entry.server].unusable else None)
-        return self._servers[entry.server].by_kind[entry.kind].objection(entry.name)
+        objection = self._servers[entry.server].by_kind[entry.kind].objection(entry.name)
+        if not objection and entry.recipe and entry.recipe.denies(entry.kind, entry.name):
+            return entry.recipe.place(entry.server, *(("deny",) if entry.kind == "tools" else ("prompts", "deny")))
+        return objection
 
     def check_for(self, entry: Entry, schema: str = "inputSchema") -> ArgumentCheck:
         check = self._checks.get((entry, schema))
@@ -226,21 +230,21 @@ class Policy:
         try:
             tool_class, classed_by, denied_by, held_by = apply_rules(rules, caller, entry, arguments)
         except RuleFailed as failure:
-            return Decision("deny", failure.location, f"Refused, as a rule cannot judge these arguments: {failure}.")
+            problem = f"Refused, as a rule cannot judge these arguments: {failure}."
+            return Decision("deny", failure.location, problem + _origin(failure.location))
         if denied_by:
             return Decision(
                 "deny",
                 denied_by.location,
-                f"Refused: {denied_by.rule.reason or 'a rule forbids this call.'}",
+                f"Refused: {denied_by.rule.reason or 'a rule forbids this call.'}{_origin(denied_by.location)}",
                 tool_class,
             )
         if classed_by and RANK[tool_class] > RANK[self.config.personas[caller.persona].access]:
             problem = (
                 f"Refused: with these arguments the call is of the class {tool_class}, which this caller may not use."
             )
-            return Decision(
-                "deny", classed_by.location, f"{problem} {classed_by.rule.reason or ''}".strip(), tool_class
-            )
+            problem = f"{problem} {classed_by.rule.reason or ''}".strip()
+            return Decision("deny", classed_by.location, problem + _origin(classed_by.location), tool_class)
         if held_by:
             return Decision("approve", held_by.location, held_by.rule.reason, tool_class, caller.persona)
         if tool_class in held_classes:
@@ -305,6 +309,11 @@ class Policy:
                     self._routes[endpoint, entry.kind, name] = entry
                 elif endpoint is None:
                     self.clashes.append((first, entry))
+
+
+def _origin(rule: Location) -> str:
+    """An operator would look for a recipe's rule in their own file in vain."""
+    return f" The rule is from the {recipe} recipe." if (recipe := recipe_at(rule)) else ""
 
 
 def _strictness(decision: Decision) -> tuple[int, bool]:

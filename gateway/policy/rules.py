@@ -46,10 +46,12 @@ class RuleFailed(Exception):
 
 
 def rules_for(config: Config, persona: str, entry: Entry) -> list[Applied]:
-    holders = (
+    holders: list[tuple[Location, tuple[Rule, ...], tuple[str, ...]]] = [
         (("servers", entry.server), config.servers[entry.server].rules, (entry.name,)),
         (("personas", persona), config.personas[persona].rules, entry.spellings),
-    )
+    ]
+    if entry.recipe:
+        holders.append((entry.recipe.place(entry.server), entry.recipe.rules, (entry.name,)))
     return [
         _applied(rule, (*at, "rules", index))
         for at, rules, names in holders

@@ -59,6 +59,7 @@ class View:
             return {}
         rules = [rule for persona in personas for rule in persona.rules]
         rules += [rule for name in self.servers for rule in config.servers[name].rules]
+        rules += [rule for name in self.servers if (one := self._policy.catalog.recipes[name]) for rule in one.rules]
         possible = {tool.tool_class for tool in self.tools} | {rule.then for rule in rules}
         classes = [
             name for name in RANK if name in possible and any(RANK[name] <= RANK[one.access] for one in personas)

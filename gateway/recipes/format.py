@@ -1,14 +1,15 @@
-"""A recipe's file, `data/NAME.yaml`."""
+"""A recipe's file, `data/NAME.yaml`, and what the lock records of it."""
 
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import msgspec
 from pydantic import Field, PositiveInt
 
 from gateway.config.document import read_document
 from gateway.config.guards import Rule
-from gateway.config.section import Filter, Section, ToolClass
+from gateway.config.section import Section, ToolClass
 
 _DATA = Path(__file__).with_name("data")
 
@@ -25,12 +26,18 @@ class Match(Section):
     """Names of programs, without folder or extension."""
 
 
+class Prompts(Section):
+    """A recipe can deny prompts, and cannot allow any."""
+
+    deny: tuple[str, ...] = ()
+
+
 class RecipeSettings(Section):
     """Those of a server's settings that a recipe may give. Each means what it does under `servers:`."""
 
     classify: dict[str, ToolClass] = Field(default_factory=dict)
     deny: tuple[str, ...] = ()
-    prompts: Filter = Filter()
+    prompts: Prompts = Prompts()
     rules: tuple[Rule, ...] = ()
     env: dict[str, str] = Field(default_factory=dict)
     args: tuple[str, ...] = ()
@@ -49,17 +56,46 @@ class Recipe(Section):
     """The package and version that the tests run it against."""
     keeps_state: bool = True
     """False if the server holds nothing in memory that a caller would miss after a restart."""
+    no_args_with: tuple[str, ...] = ()
+    """Options that do not go with its `args`. If the operator gives one of them, it adds none."""
     settings: RecipeSettings = RecipeSettings()
 
 
-@cache
+class ReviewedRecipe(msgspec.Struct, forbid_unknown_fields=True):
+    """What a recipe gave one server when a person last reviewed it. Its classes name each tool exactly."""
+
+    name: str
+    settings: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.parsed()
+
+    def parsed(self) -> RecipeSettings:
+        return RecipeSettings.model_validate(self.settings)
+
+
 def recipes() -> dict[str, Recipe]:
     """Every recipe, by name."""
-    return {path.stem: _read(path) for path in sorted(_DATA.glob("*.yaml"))}
+    return {name: recipe_named(name) for name in matches()}
 
 
-def _read(path: Path) -> Recipe:
-    document = read_document(path.read_bytes())
-    if document.problems:
-        raise ValueError(f"{path}:{document.problems[0].line}: {document.problems[0].message}")
-    return Recipe.model_validate(document.data)
+@cache
+def matches() -> dict[str, Match]:
+    """Read apart from the rest, so that only the rules of recipes in use are compiled."""
+    return {name: Match.model_validate(data["match"]) for name, data in _files().items()}
+
+
+@cache
+def recipe_named(name: str) -> Recipe:
+    return Recipe.model_validate(_files()[name])
+
+
+@cache
+def _files() -> dict[str, Any]:
+    files = {}
+    for path in sorted(_DATA.glob("*.yaml")):
+        document = read_document(path.read_bytes())
+        if document.problems:
+            raise ValueError(f"{path}:{document.problems[0].line}: {document.problems[0].message}")
+        files[path.stem] = document.data
+    return files

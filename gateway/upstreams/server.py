@@ -16,6 +16,7 @@ from gateway.packages.installers import PackageError, WrongHash
 from gateway.ports import Caller, HostHeaders
 from gateway.protocol.offer import Tree
 from gateway.protocol.rawjson import Object
+from gateway.recipes.matching import keeps_state
 from gateway.store.state import StateDirectory
 from gateway.upstreams.credentials.client import IdentifiedClient
 from gateway.upstreams.credentials.identity import Identity
@@ -43,7 +44,7 @@ log = logging.getLogger(__name__)
 _STDERR_LINES = 50
 _POLICY_ONLY = {
     "allow", "deny", "prompts", "skills", "resources", "classify", "rules", "tools", "prefix", "owner", "version",
-    "on_drift", "audit_args", "timeout", "start_timeout", "rate_limit", "concurrency",
+    "on_drift", "audit_args", "timeout", "start_timeout", "rate_limit", "concurrency", "recipe",
 }  # fmt: skip
 
 
@@ -95,6 +96,10 @@ class Upstream:
         has_credentials = settings.auth or settings.caller_header
         self.credentials = Credentials(name, setup, state, http) if http and has_credentials else None
         self.is_remote_for_all = http is not None and not settings.is_personal
+
+    @property
+    def keeps_state(self) -> bool:
+        return keeps_state(self.settings)
 
     def take_over(self, fresh: "Upstream") -> bool:
         """Takes the settings of a reloaded configuration, if its connections would be made just as they are now."""

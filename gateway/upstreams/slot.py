@@ -257,6 +257,7 @@ class Slot:
             wants_session=wants_session,
         )
         connection = Connection(link, greeting, upstream.limits.reply_size, self._judge, self.inbound.missed)
+        connection.holds_state &= upstream.keeps_state
         self.inbound.listening = connection.listening
         if not self._is_place_for(connection):
             self._closing.start(connection.close())

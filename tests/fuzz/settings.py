@@ -18,7 +18,7 @@ from gateway.config.variables import Expander, escaped, pieces
 from gateway.pipeline.in_force import PolicyInForce
 from tests.fuzz.target import fresh_file, names_a_file_elsewhere, target, texts
 
-_CONFIGURATIONS = sorted((Path(__file__).parents[2] / "config/recipes").glob("*.yaml"))
+_CONFIGURATIONS = [Path(__file__).parents[2] / name for name in ("config/example.yaml", "gateway/config/starter.yaml")]
 _PATH = Path("wicket.yaml")
 
 
