@@ -85,7 +85,10 @@ def served(module_wicket):
         "files_only": {"resources": {"allow": ["repo://*"]}},
     }
     module_wicket.configure(
-        {"a": a, "b": Library(module_wicket, "b", "refunds")}, personas, sanitise={"patterns": {"case": r"case-\d+"}}
+        {"a": a, "b": Library(module_wicket, "b", "refunds")},
+        personas,
+        limits={"listing": 60},
+        sanitise={"patterns": {"case": r"case-\d+"}},
     )
     module_wicket.review = module_wicket.run("lock", "--yes")
     return module_wicket.start()
@@ -142,6 +145,7 @@ def test_two_skills_of_one_name_stay_apart(served):
 def test_a_denied_skill_cannot_be_had_in_any_spelling(served, revision):
     host = served.host("narrow", revision)
     shown = " ".join(listed(host, "skills") | listed(host, "resources"))
+    assert "repo://team/notes.md" in shown and REFUNDS in shown
     assert not [word for word in ("payroll", "deploy", "abroad", "daily", "odd", "wicket.b") if word in shown]
     assert host.error("skills/get", {"uri": "wicket.a+skill://payroll/SKILL.md"})["code"] == -32602
     for uri in (
@@ -227,7 +231,8 @@ def test_a_lock_from_before_skills_works_as_it_did(wicket):
     path.write_text(json.dumps(lock))
     host = wicket.start().host(path="/mcp/a")
     assert SKILLS_EXTENSION not in host.result("server/discover")["capabilities"].get("extensions", {})
-    assert listed(host, "resources") == {REFUNDS} and "As a does it" in read(host, REFUNDS)
+    # The read waits for the server to start, which a list does not.
+    assert "As a does it" in read(host, REFUNDS) and listed(host, "resources") == {REFUNDS}
     assert refusal(wicket.host("none", path="/mcp/a"), REFUNDS) == "Resource not found"
     wicket.run("lock", "--check", "a")
     assert not wicket.records("drift")
