@@ -569,3 +569,19 @@ def test_secrets_and_state_stay_out_of_git(home):
     with pytest.raises(SetupError, match="git rm --cached"):
         home.run("import", file)
     assert home.files() == before
+
+
+def test_a_line_for_a_folder_does_not_count_for_the_env_file(home):
+    home.write("gateway/.gitignore", ".env/\n.wicket/\n")
+    home.take(DESKTOP, servers(a={"command": "a", "env": {"API_KEY": TOKEN}}))
+    assert (home.folder / ".gitignore").read_text() == ".env/\n.wicket/\n/.env\n"
+
+
+def test_no_secret_goes_through_a_link_to_a_file_that_git_would_commit(home):
+    subprocess.run([program("git"), "init", "-q", home.root], check=True)
+    target = home.write("shared.env", "")
+    (home.folder / ".env").symlink_to(target)
+    file = home.write(DESKTOP, servers(a={"command": "a", "env": {"API_KEY": TOKEN}}))
+    with pytest.raises(SetupError, match=r"would commit .*shared\.env"):
+        home.run("import", file)
+    assert target.read_text() == "" and not home.path.exists()

@@ -84,7 +84,7 @@ def _offered(*, ask: bool) -> list["Entry"]:
 
 def _save(plan: "Plan", setup: "Setup", starter: bytes | None) -> None:
     from gateway.config.editing import with_short_lists
-    from gateway.importing.version_control import ignore, refuse_if_tracked
+    from gateway.importing.version_control import ignore, refuse_unless_ignored
     from gateway.store.config_file import change_section
 
     def add(servers: dict[str, Any]) -> None:
@@ -94,16 +94,16 @@ def _save(plan: "Plan", setup: "Setup", starter: bytes | None) -> None:
             servers[candidate.name] = with_short_lists(candidate.settings)
 
     env_file = setup.directory / ".env"
+    if ignored := ignore(env_file, setup.config.state_dir):
+        say(f"Added {' and '.join(ignored)} to {setup.directory / '.gitignore'}.")
     if plan.variables:
-        refuse_if_tracked(env_file)
+        refuse_unless_ignored(env_file)
     if starter:
         try:
             with setup.path.open("xb") as file:
                 file.write(starter)
         except OSError as error:
             raise SetupError(f"Cannot write {setup.path}: {error.strerror}. Name another file with -c.") from None
-    if ignored := ignore(setup.directory, env_file, setup.config.state_dir):
-        say(f"Added {' and '.join(ignored)} to {setup.directory / '.gitignore'}.")
     change_section(setup, "servers", add, plan.variables)
 
 
