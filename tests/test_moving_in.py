@@ -69,7 +69,9 @@ def home(tmp_path, monkeypatch):
     # It would leave a handler on a stream that is closed with the command.
     monkeypatch.setattr("gateway.telemetry.logs.start_logging", lambda *_: None)
     folders = ("XDG_CONFIG_HOME", "LOCALAPPDATA", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME")
-    for name in (*folders, "WICKET_CONFIG", "WICKET_LISTEN", "WICKET_STATE_DIR"):
+    folders += ("OPENCODE_CONFIG_DIR",)
+    files = ("OPENCODE_CONFIG", "GEMINI_CLI_SYSTEM_SETTINGS_PATH", "GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
+    for name in (*folders, *files, "WICKET_CONFIG", "WICKET_LISTEN", "WICKET_STATE_DIR"):
         monkeypatch.delenv(name, raising=False)
     return home
 
@@ -458,8 +460,14 @@ def zed_profile(**profile):
         (".cursor/mcp.json", ".cursor/cli-config.json", {"permissions": {"deny": ["Mcp(my_db:drop*)", "Shell(rm)"]}}),
         ("p/.devin/mcp_config.json", "p/.devin/config.json", {"permissions": {"deny": ["mcp__my_db__drop.all"]}}),
         (ZED, ZED, {"agent": {"tool_permissions": {"tools": {"mcp:my_db:drop.all": {"default": "deny"}}}}}),
-        (ZED, ZED, zed_profile(context_servers={"my_db": {"tools": {"drop.all": False}}})),
+        (
+            ZED,
+            ZED,
+            zed_profile(enable_all_context_servers=True, context_servers={"my_db": {"tools": {"drop.all": False}}}),
+        ),
         (ZED, ZED, zed_profile(enable_all_context_servers=False, context_servers={"my_db": {"tools": {"read": True}}})),
+        (ZED, ZED, zed_profile(context_servers={"my_db": {"tools": {"read": True}}})),
+        ("work/.claude.json", "work/settings.json", {"permissions": {"deny": ["mcp__my_db__drop_all"]}}),
         (OPENCODE, OPENCODE, {"tools": {"my_db_drop_all": False, "read": False, "my_db_read": True}}),
         (OPENCODE, "gateway/opencode.jsonc", {"permission": {"*_drop*": "deny", "bash": {"rm *": "deny"}}}),
         (OPENCODE, OPENCODE, {"agent": {"build": {"permission": {"my_db_drop*": {"*": "deny"}}}}}),
@@ -488,6 +496,8 @@ def test_a_tool_that_a_host_holds_back_stays_held_back(home, file, rule_file, ru
         (".claude.json", CLAUDE, {"allowedMcpServers": [{"serverName": "a"}, {"serverUrl": "https://b.example/*"}]}),
         (".claude.json", CLAUDE, {"allowedMcpServers": []}),
         (OPENCODE, "gateway/opencode.json", {"mcp": {"a": {"enabled": False}}}),
+        (OPENCODE, "gateway/opencode.json", {"mcp": {"servers": {"a": {"disabled": True}}}}),
+        (ZED, "gateway/.zed/settings.json", {"agent": {"default_profile": "minimal"}}),
         (OPENCODE, "gateway/opencode.json", {"tools": {"a*": False}}),
         (OPENCODE, "gateway/opencode.json", {"permission": "deny"}),
     ],
@@ -585,3 +595,28 @@ def test_no_secret_goes_through_a_link_to_a_file_that_git_would_commit(home):
     with pytest.raises(SetupError, match=r"would commit .*shared\.env"):
         home.run("import", file)
     assert target.read_text() == "" and not home.path.exists()
+
+
+@pytest.mark.parametrize(
+    ("variable", "file", "rule_file", "rules"),
+    [
+        ("GEMINI_CLI_SYSTEM_SETTINGS_PATH", GEMINI, "moved", {"mcp": {"excluded": ["a"]}}),
+        ("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", GEMINI, "moved", {"mcp": {"excluded": ["a"]}}),
+        ("GEMINI_CLI_HOME", GEMINI, ".gemini/mcp-server-enablement.json", {"a": {"enabled": False}}),
+        ("GEMINI_CLI_HOME", GEMINI, f"gateway/{GEMINI}", {"mcp": {"excluded": ["a"]}}),
+        ("CLAUDE_CONFIG_DIR", ".claude.json", "gateway/.claude/settings.json", {"permissions": {"deny": ["mcp__a"]}}),
+        ("CLAUDE_CONFIG_DIR", ".claude.json", CLAUDE, {"permissions": {"deny": ["mcp__a"]}}),
+        ("OPENCODE_CONFIG", OPENCODE, "moved", {"permission": "deny"}),
+        ("OPENCODE_CONFIG_DIR", OPENCODE, "moved/opencode.json", {"permission": "deny"}),
+    ],
+)
+def test_a_variable_that_moves_a_hosts_files_hides_no_restriction(home, monkeypatch, variable, file, rule_file, rules):
+    monkeypatch.setenv(variable, str(home.root / "moved"))
+    home.write(rule_file, rules)
+    assert denies(home.take(file, servers(a={"url": URL}))["a"], "read")
+
+
+def test_a_rule_for_addresses_sees_a_default_and_lets_no_program_in(home):
+    home.write(CLAUDE, {"allowedMcpServers": [{"serverUrl": "*"}], "deniedMcpServers": [{"serverUrl": URL}]})
+    entries = servers(a={"url": f"${{UNSET:-{URL}}}"}, b={"command": "b"}, c={"url": f"{URL}/c"})
+    assert [server.enabled for server in home.take(".claude.json", entries).values()] == [False, False, True]

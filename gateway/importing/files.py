@@ -59,7 +59,8 @@ def _servers_in(group: Settings, host: Host, path: Path) -> list[tuple[str, Any]
 def _companions(host: Host, project: Path | None, path: Path, content: Settings) -> list[Settings]:
     """What any one project holds back from a user's server is held back."""
     found: list[Settings] = []
-    folders = [project or Path.cwd()]
+    # A file in the home folder is a user's own, even while a variable sends the host elsewhere.
+    folders = [project or Path.cwd(), *([Path.cwd()] if project == Path.home() else [])]
     files = paths_of(host.rule_files)
     patterns = host.project_rule_files
     if host.name == "claude-code":
@@ -67,17 +68,22 @@ def _companions(host: Host, project: Path | None, path: Path, content: Settings)
         projects = _table(state, "projects", path)
         found += [_table(projects, folder, path) for folder in projects if project in (None, Path(folder))]
         folders += [] if project else map(Path, projects)
+        if path.name == ".claude.json":
+            # It may belong to another account than the one that CLAUDE_CONFIG_DIR names now.
+            own = path.parent / ".claude" if (path.parent / ".claude").is_dir() else path.parent
+            files += [own / "settings.json", own / "settings.local.json"]
     elif host.name in ("codex", "gemini", "opencode", "zed"):
         # These merge a user's file with a project's.
         files, patterns = files + host.user_paths(), patterns + host.project_files
     files += [file for folder in folders for pattern in patterns for file in paths_in(folder, pattern)]
     found += [_read_if_present(file) for file in dict.fromkeys(files) if file != path]
-    return found + (_more_of_gemini(host, [content, *found], folders[0]) if host.name == "gemini" else [])
+    return found + (_more_of_gemini(host, path, [content, *found], folders[0]) if host.name == "gemini" else [])
 
 
-def _more_of_gemini(host: Host, settings: list[Settings], project: Path) -> list[Settings]:
-    switches = _read_if_present(host.user_paths()[0].with_name("mcp-server-enablement.json"))
-    off = [name for name, state in switches.items() if isinstance(state, dict) and state.get("enabled") is False]
+def _more_of_gemini(host: Host, path: Path, settings: list[Settings], project: Path) -> list[Settings]:
+    files = [file.with_name("mcp-server-enablement.json") for file in (path, *host.user_paths())]
+    switches = [switch for file in files for switch in _read_if_present(file).items()]
+    off = [name for name, state in switches if isinstance(state, dict) and state.get("enabled") is False]
     lists = [each.get(key) for each in settings for key in ("policyPaths", "adminPolicyPaths")]
     places = [project / os.path.expanduser(str(name)) for names in lists if isinstance(names, list) for name in names]
     policies = [file for place in places for file in (place, *paths_in(place, "*.toml"))]

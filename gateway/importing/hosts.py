@@ -51,8 +51,8 @@ _ALL = (
     Host("codex", "Codex", ("CODEX/config.toml",), (".codex/config.toml",), "mcp_servers"),
     Host("gemini", "Gemini CLI", ("GEMINI/.gemini/settings.json",), (".gemini/settings.json",),
          variables=rf"{_BRACED}|\$(?P<bare>{_NAME})", timeout_unit=0.001,
-         rule_files=("GEMINI/.gemini/policies/*.toml", "GEMINI_SYSTEM/policies/*.toml", "GEMINI_SYSTEM/settings.json",
-                     "GEMINI_SYSTEM/system-defaults.json"),
+         rule_files=("GEMINI/.gemini/policies/*.toml", "GEMINI_SYSTEM/policies/*.toml", "GEMINI_SETTINGS",
+                     "GEMINI_DEFAULTS"),
          project_rule_files=(".gemini/policies/*.toml",)),
     Host("windsurf", "Windsurf", ("HOME/.codeium/windsurf/mcp_config.json",), variables=_ENV_OR_FILE),
     Host("devin", "Devin Desktop", ("CONFIG/devin/mcp_config.json",),
@@ -67,7 +67,8 @@ _ALL = (
     Host("opencode", "opencode", tuple(f"XDG/opencode/{file}" for file in _OPENCODE_FILES),
          (*_OPENCODE_FILES, *(f".opencode/{file}" for file in _OPENCODE_FILES)), "mcp",
          rf"\{{env:(?P<name>{_NAME})\}}|\{{file:(?P<file>[^{{}}]+)\}}", timeout_unit=0.001,
-         rule_files=tuple(f"OPENCODE_SYSTEM/{file}" for file in _OPENCODE_FILES)),
+         rule_files=("OPENCODE_FILE", *(f"{root}/{file}" for root in ("OPENCODE", "OPENCODE_SYSTEM")
+                                        for file in _OPENCODE_FILES))),
     Host("generic", "your host"),
 )  # fmt: skip
 HOSTS = {host.name: host for host in _ALL}
@@ -113,7 +114,7 @@ def host_of(path: Path, content: dict[str, Any]) -> Host:
 
 def project_of(path: Path, host: Host) -> Path | None:
     """The folder in which the host starts this file's servers. A user's own file has none."""
-    if any(path.resolve() == file.resolve() for file in host.user_paths()):
+    if path.name == ".claude.json" or any(path.resolve() == file.resolve() for file in host.user_paths()):
         return None
     if depths := [file.count("/") for file in host.project_files if path.match(file)]:
         return path.parents[max(depths)]
@@ -130,6 +131,8 @@ def _roots() -> dict[str, Path]:
     home, etc, library = Path.home(), Path("/etc"), Path("/Library/Application Support")
     xdg, roaming = named("XDG_CONFIG_HOME", home / ".config"), named("APPDATA", home / "AppData/Roaming")
     shared = named("PROGRAMDATA", "C:/ProgramData")
+    gemini = here(etc / "gemini-cli", library / "GeminiCli", shared / "gemini-cli")
+    gemini_settings = named("GEMINI_CLI_SYSTEM_SETTINGS_PATH", gemini / "settings.json")
     return {
         "HOME": home,
         "XDG": xdg,
@@ -141,6 +144,10 @@ def _roots() -> dict[str, Path]:
         "CLAUDE_SYSTEM": here(etc / "claude-code", library / "ClaudeCode", Path("C:/Program Files/ClaudeCode")),
         "CODEX": named("CODEX_HOME", home / ".codex"),
         "GEMINI": named("GEMINI_CLI_HOME", home),
-        "GEMINI_SYSTEM": here(etc / "gemini-cli", library / "GeminiCli", shared / "gemini-cli"),
+        "GEMINI_SYSTEM": gemini,
+        "GEMINI_SETTINGS": gemini_settings,
+        "GEMINI_DEFAULTS": named("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", gemini_settings.parent / "system-defaults.json"),
+        "OPENCODE": named("OPENCODE_CONFIG_DIR", home / ".opencode"),
+        "OPENCODE_FILE": named("OPENCODE_CONFIG", xdg / "opencode/config.json"),
         "OPENCODE_SYSTEM": here(etc / "opencode", library / "opencode", shared / "opencode"),
     }

@@ -2,11 +2,10 @@
 
 import glob
 import itertools
-import os
 from fnmatch import fnmatchcase
 from typing import Any
 
-from gateway.config.variables import escaped
+from gateway.config.variables import Expander, escaped
 from gateway.importing.candidate import CannotImport, ServerSettings, as_list
 from gateway.importing.files import Entry
 from gateway.importing.tool_rules import only_tools, tools_under
@@ -39,7 +38,8 @@ def _exactly(names: list[str]) -> list[str]:
 
 def _tables(entry: Entry) -> list[dict[str, Any]]:
     """In Codex, Gemini CLI and opencode, a table of the same name in another file adds to this one."""
-    places = (("mcp_servers",), ("mcp",), *([("mcpServers",)] if entry.host.name == "gemini" else []))
+    places: list[tuple[str, ...]] = [("mcp_servers",), ("mcp",), ("mcp", "servers")]
+    places += [("mcpServers",)] if entry.host.name == "gemini" else []
     others = (dig(settings, *place, entry.name) for settings in entry.context for place in places)
     return [entry.fields, *(table for table in others if isinstance(table, dict))]
 
@@ -79,7 +79,9 @@ def _is_allowed(entry: Entry, rules: list[Any]) -> bool:
 def _is_named(entry: Entry, rule: Any) -> bool:
     fields = entry.fields
     if pattern := dig(rule, "serverUrl"):
-        url, pattern = (os.path.expandvars(str(text)).lower() for text in (fields.get("url"), pattern))
+        if "url" not in fields:
+            return False
+        url, pattern = (Expander(entry.file.parent).expand(str(text)).lower() for text in (fields["url"], pattern))
         # A pattern with no path covers every path.
         return fnmatchcase(url, pattern) or (pattern.count("/") == 2 and fnmatchcase(url, f"{pattern}/*"))
     if command := dig(rule, "serverCommand"):

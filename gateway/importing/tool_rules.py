@@ -25,7 +25,7 @@ def only_tools(entry: Entry) -> Iterator[list[str]]:
     """Each list of names outside which the host offers no tool of this server."""
     for settings in entry.context:
         profile = _zed_profile(settings)
-        if profile.get("enable_all_context_servers") is False:
+        if profile["enable_all_context_servers"] is not True:
             yield [tool for tool, is_on in _items(profile, "context_servers", entry.name, "tools") if is_on is True]
         is_trusted = entry.fields.get("trust") is True or entry.name in _names(settings, "mcp", "allowed")
         if dig(settings, "tools", "core") is not None and not is_trusted:
@@ -83,7 +83,9 @@ def _zed(settings: Settings, server: str, decision: Decision) -> Iterator[str]:
 
 
 def _zed_profile(settings: Settings) -> Settings:
-    return dict(_items(settings, "agent", "profiles", str(dig(settings, "agent", "default_profile") or "write")))
+    """Only the built-in `write` profile has every server's tools without saying so."""
+    name = str(dig(settings, "agent", "default_profile") or "write")
+    return {"enable_all_context_servers": name == "write"} | dict(_items(settings, "agent", "profiles", name))
 
 
 def _opencode(settings: Settings, server: str, decision: Decision) -> Iterator[str]:
