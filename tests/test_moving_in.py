@@ -620,3 +620,19 @@ def test_a_rule_for_addresses_sees_a_default_and_lets_no_program_in(home):
     home.write(CLAUDE, {"allowedMcpServers": [{"serverUrl": "*"}], "deniedMcpServers": [{"serverUrl": URL}]})
     entries = servers(a={"url": f"${{UNSET:-{URL}}}"}, b={"command": "b"}, c={"url": f"{URL}/c"})
     assert [server.enabled for server in home.take(".claude.json", entries).values()] == [False, False, True]
+
+
+def test_a_denial_that_is_there_by_its_plain_name_raises_no_alarm(home):
+    home.write("gateway/wicket.yaml", {"servers": {"a": {"url": URL, "deny": ["drop_all"]}}})
+    for denied, is_wider in (("drop_all", False), ("drop_one", True)):
+        home.write(CLAUDE, {"permissions": {"deny": [f"mcp__a__{denied}"]}})
+        home.take(".claude.json", servers(a={"url": URL}))
+        assert ("allows more" in home.said) == is_wider
+
+
+def test_it_says_when_a_hosts_list_leaves_no_tool_or_lifts_a_recipes_denial(home):
+    assert home.take(GEMINI, servers(a={"url": URL}) | {"tools": {"core": ["read_file"]}})["a"].allow == ()
+    assert "has none of its own" in home.said
+    entry = {"command": "npx", "args": ["@playwright/mcp@0.0.1"], "includeTools": ["browser_run_code", "browser_click"]}
+    home.take(GEMINI, servers(b=entry))
+    assert "The recipe denies browser_run_code, but" in home.said

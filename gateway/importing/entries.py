@@ -62,6 +62,8 @@ def candidate_for(entry: Entry, directory: Path) -> Candidate:
         _keep_folder(candidate, entry, directory)
     if "*" in candidate.settings.get("deny", ()):
         candidate.notes.append("A rule of the host denies all its tools. If that has exceptions, put them in `allow`.")
+    if candidate.settings.get("allow") == []:
+        candidate.notes.append("The host's list of allowed tools has none of its own. To use any, put them in `allow`.")
     if asked := tools_under(entry, "ask"):
         candidate.notes.append(f"The host asks before {', '.join(asked)}. To keep that, use a persona's `approve`.")
     if left := [key for key in fields if key not in (*_HOSTS_OWN, *RESTRICTING_KEYS)]:

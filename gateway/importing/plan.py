@@ -100,7 +100,9 @@ def _already_there(name: str, candidate: Candidate, setup: Setup) -> str:
     server = setup.config.servers[name]
     lists = {"deny": list(server.deny)} | ({} if server.allow is None else {"allow": list(server.allow)})
     allowed = {"enabled": str(server.enabled).lower(), **lists}
-    is_wider = narrowed(allowed, candidate.settings) != allowed
+    # A host's `delete_repo` is imported as `delete?repo`, and an operator writes the name itself.
+    denied = [glob for glob in candidate.settings.get("deny", ()) if glob.replace("?", "_") not in server.deny]
+    is_wider = narrowed(allowed, candidate.settings | {"deny": denied}) != allowed
     return f"it is there already, as {name}." + " That allows more than this host does; compare the two." * is_wider
 
 
