@@ -554,11 +554,21 @@ def test_gallery_names_are_shortened(home):
         "com.stripe/mcp": "stripe",
         "github.com/modelcontextprotocol/servers/tree/main/src/time": "time",
         "awslabs.aws-documentation-mcp-server": "aws-documentation",
-        "another/playwright": "playwright-vscode",
+        "prod/db": "prod-db",
+        "staging/db": "staging-db",
+        "com.notion/mcp": "com-notion-mcp",
+        "notion": "notion",
         "my-mcp-server": "my-mcp-server",
     }
     entries = {name: {"url": f"{URL}/{number}"} for number, name in enumerate(names)}
     assert list(home.take("p/.vscode/mcp.json", {"servers": entries})) == list(names.values())
+    home.take("p/.vscode/mcp.json", {"servers": {"another/playwright": {"url": URL}}})
+    assert "another server of that name, playwright." in home.said
+
+
+def test_a_shortened_name_keeps_the_rules_for_the_whole_one(home):
+    home.write(CLAUDE, {"permissions": {"deny": ["mcp__com_stripe_mcp__refund"]}})
+    assert home.take(".claude.json", {"mcpServers": {"com.stripe/mcp": {"url": URL}}})["stripe"].deny == ("refund",)
 
 
 def test_secrets_and_state_stay_out_of_git(home):

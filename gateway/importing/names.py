@@ -19,3 +19,9 @@ def shortened(name: str) -> str:
             if words := [word for word in re.split(r"[-_ ]+", label) if word and word.lower() not in _FILLER]:
                 return usable("-".join(words))
     return usable(name)
+
+
+def name_among(name: str, names: set[str]) -> str:
+    """`prod/db` and `staging/db` stay whole, as `db` would not say which it is."""
+    short = shortened(name)
+    return usable(name) if any(shortened(other).lower() == short.lower() for other in names - {name}) else short

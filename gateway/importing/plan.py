@@ -14,7 +14,7 @@ from gateway.importing.candidate import Candidate, CannotImport, ServerSettings
 from gateway.importing.credentials import move_secrets
 from gateway.importing.entries import candidate_for
 from gateway.importing.files import Entry
-from gateway.importing.names import shortened, usable
+from gateway.importing.names import name_among, shortened, usable
 from gateway.importing.recipes import recipe_notes
 from gateway.importing.restrictions import narrowed
 from gateway.importing.sameness import identity, is_the_gateway, package_of, with_variables
@@ -39,8 +39,10 @@ def plan_import(entries: Iterable[Entry], setup: Setup) -> Plan:
     # A secret must not land in a variable that another server reads.
     written = json.dumps([setup.document.data, *(candidate.settings for _, candidate in new)])
     taken = {*stored, *re.findall(r"\$\{(?:env:)?(\w+)", written)}
+    names = {entry.name for entry, _ in new}
     for entry, candidate in new:
-        candidate.name = _free_name(candidate, [*setup.config.servers, *(other.name for other in plan.added)])
+        in_use = [*setup.config.servers, *(other.name for other in plan.added)]
+        candidate.name = _free_name(name_among(entry.name, names), entry.host.name, in_use)
         if candidate.name != entry.name:
             candidate.notes.append(f"In {entry.host.title} it is {entry.name!r}, which is taken, long or not usable.")
         variables = move_secrets(candidate, {*taken, *plan.variables})
@@ -88,8 +90,9 @@ def _distinct_and_new(
             if key in new:
                 _merge(new[key][1], candidate)
                 raise CannotImport(f"it is the same server as {new[key][0].name} in {new[key][0].host.title}.")
-            if {usable(entry.name).lower(), shortened(entry.name).lower()} & set(map(str.lower, existing)):
-                raise CannotImport(f"{setup.path} has another server of that name. To have both, rename that one.")
+            spellings = usable(entry.name).lower(), shortened(entry.name).lower()
+            if name := next((name for name in existing if name.lower() in spellings), None):
+                raise CannotImport(f"{setup.path} has another server of that name, {name}. To have both, rename it.")
             new[key] = entry, candidate
         except CannotImport as error:
             plan.left_out.append((entry, str(error)))
@@ -119,9 +122,8 @@ def _merge(kept: Candidate, other: Candidate) -> None:
     kept.notes += [note for note in other.notes if note not in kept.notes]
 
 
-def _free_name(candidate: Candidate, taken: list[str]) -> str:
-    name = shortened(candidate.name)
-    choices = itertools.chain([name, f"{name}-{candidate.host.name}"], (f"{name}-{n}" for n in itertools.count(2)))
+def _free_name(name: str, host: str, taken: list[str]) -> str:
+    choices = itertools.chain([name, f"{name}-{host}"], (f"{name}-{n}" for n in itertools.count(2)))
     return next(choice for choice in choices if choice.lower() not in map(str.lower, taken))
 
 
