@@ -617,6 +617,7 @@ def test_no_secret_goes_through_a_link_to_a_file_that_git_would_commit(home):
         ("CLAUDE_CONFIG_DIR", ".claude.json", "gateway/.claude/settings.json", {"permissions": {"deny": ["mcp__a"]}}),
         ("CLAUDE_CONFIG_DIR", ".claude.json", CLAUDE, {"permissions": {"deny": ["mcp__a"]}}),
         ("OPENCODE_CONFIG", OPENCODE, "moved", {"permission": "deny"}),
+        ("OPENCODE_CONFIG", OPENCODE, ".config/opencode/config.json", {"permission": "deny"}),
         ("OPENCODE_CONFIG_DIR", OPENCODE, "moved/opencode.json", {"permission": "deny"}),
     ],
 )

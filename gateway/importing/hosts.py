@@ -67,8 +67,8 @@ _ALL = (
     Host("opencode", "opencode", tuple(f"XDG/opencode/{file}" for file in _OPENCODE_FILES),
          (*_OPENCODE_FILES, *(f".opencode/{file}" for file in _OPENCODE_FILES)), "mcp",
          rf"\{{env:(?P<name>{_NAME})\}}|\{{file:(?P<file>[^{{}}]+)\}}", timeout_unit=0.001,
-         rule_files=("OPENCODE_FILE", *(f"{root}/{file}" for root in ("OPENCODE", "OPENCODE_SYSTEM")
-                                        for file in _OPENCODE_FILES))),
+         rule_files=("XDG/opencode/config.json", "OPENCODE_FILE",
+                     *(f"{root}/{file}" for root in ("OPENCODE", "OPENCODE_SYSTEM") for file in _OPENCODE_FILES))),
     Host("generic", "your host"),
 )  # fmt: skip
 HOSTS = {host.name: host for host in _ALL}

@@ -39,5 +39,5 @@ def ignore(env_file: Path, state_dir: Path) -> list[str]:
             with file.open("ab") as stream:
                 stream.write((b"\n" if before and not before.endswith(b"\n") else b"") + lines)
     except OSError as error:
-        raise SetupError(f"Cannot write {file}: {error.strerror}. Check its permissions, and try again.") from None
+        raise SetupError(f"Cannot write {file}: {error.strerror}. Check the path and its permissions.") from None
     return list(missing)
