@@ -59,11 +59,12 @@ def _is_an_id_token(issuer: Issuer, claims: Claims) -> bool:
         return False
     if "nonce" in claims:
         return True
-    if "tid" in claims:
+    if "tid" in claims and claims.get("ver") in ("1.0", "2.0"):
         # Entra ID gives both kinds the same audience, but names the client only in an access token.
         return not claims.keys() & {"azp", "appid"}
-    audience = claims.get("aud", ())
-    return issuer.client_id in ([audience] if isinstance(audience, str) else audience)
+    # An ID token is addressed to the client that asked for it.
+    audience, clients = claims.get("aud", ()), (issuer.client_id, issuer.host_client_id, claims.get("azp"))
+    return any(name in clients for name in ([audience] if isinstance(audience, str) else audience))
 
 
 def _check_groups(issuer: Issuer, claims: Claims, values: list[str], caller: str) -> None:
@@ -81,15 +82,30 @@ def _check_groups(issuer: Issuer, claims: Claims, values: list[str], caller: str
             "Ask this gateway's operator to have it send only the groups assigned to the application, or app roles."
         )
         raise GroupsUnclear("groups_left_out", problem, caller)
-    for value in values if "*" in issuer.personas else ():
-        # Keycloak sends a group's path or its name, as its mapper is set. Two groups can have the same name.
-        spellings = [value[1:], value.rpartition("/")[2]] if value.startswith("/") else [f"/{value}"]
-        for pattern in _matching(named, spellings):
+    if "*" not in issuer.personas:
+        return
+    written = {pattern: True for pattern in issuer.personas if pattern != "*"}
+    for value, pattern in _written_otherwise(named, values):
+        if not any(_matching(written, [value])):
             problem = (
                 f"The token names the group {value!r:.200}, but `personas` names {pattern!r}. "
                 "Ask this gateway's operator to write it there as the token does."
             )
             raise GroupsUnclear("group_path", problem, caller)
+
+
+def _written_otherwise(patterns: dict[str, str], values: list[str]) -> Iterator[tuple[str, str]]:
+    """Each group with a pattern that may mean it. Keycloak sends a group's path or its name, as its mapper is set."""
+    # Beside paths, a bare name is no group: Keycloak can put roles in the same claim.
+    if paths := [value for value in values if value.startswith("/")]:
+        for path in paths:
+            yield from ((path, pattern) for pattern in _matching(patterns, [path[1:], path.rpartition("/")[2]]))
+        return
+    by_name = {pattern.rpartition("/")[2]: pattern for pattern in patterns if pattern.startswith("/")}
+    # A pattern such as `/eng/*` says nothing about a group's name.
+    by_name.pop("*", None)
+    for name in values:
+        yield from ((name, pattern) for pattern in _matching(by_name, [name]))
 
 
 def _claim(claims: Any, path: str) -> Any:
