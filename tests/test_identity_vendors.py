@@ -12,7 +12,7 @@ from gateway.config.credentials import Auth
 from gateway.config.loading import load
 from gateway.config.oidc import Issuer
 from gateway.identity.browser_sign_in import BrowserSignIn
-from gateway.identity.claims import caller_from
+from gateway.identity.claims import TokenRefused, caller_from
 from gateway.identity.provider import Provider, ProviderUnavailable
 from gateway.store.state import StateDirectory
 from gateway.upstreams.failures import CredentialFailure, NeedsLogin, Rejection
@@ -66,7 +66,7 @@ async def renewed(login, token):
 def shared(module_wicket):
     wicket = module_wicket
     wicket.entra, wicket.keycloak, wicket.vendor = (started(wicket, kind) for kind in (Entra, Vendor, Vendor))
-    usual = {"audience": "app", "personas": {"platform": "writer", "/ops": "admin", "*": "reader"}}
+    usual = {"audience": "app", "personas": {"platform": "writer", "/ops": "admin", "/it/*-db": "admin", "*": "reader"}}
     dashboard = {"client_id": "app", "scopes": ["mcp", "offline_access"], "params": {"resource": ""}}
     oidc = [
         {"name": "entra", "issuer": wicket.entra.issuer, **usual, **dashboard},
@@ -106,9 +106,20 @@ async def test_the_operators_params_win(wicket):
 @pytest.mark.parametrize("kind", ["shared_login", "client_credentials"])
 async def test_the_resource_can_be_left_out_of_every_request(wicket, kind):
     (entra := started(wicket, Entra)).takes_resource = False
-    async with login_to(wicket, entra, type=kind, client_secret="very-secret", resource="none") as login:
+    auth = {"type": kind, "client_secret": "very-secret", "resource": "none", "scopes": ["mcp", "offline_access"]}
+    async with login_to(wicket, entra, **auth) as login:
         first = await (log_in(login) if kind == "shared_login" else login.token(None))
         assert await renewed(login, first) in entra.issued - {first}
+
+
+async def test_without_a_resource_the_server_cannot_add_the_scopes_of_another_api(wicket):
+    for_more = Rejection(403, 'Bearer error="insufficient_scope", scope="Mail.Read"')
+    async with login_to(wicket, entra := started(wicket, Entra), resource="none", scopes=["mcp"]) as login:
+        await login.given_up(for_more)
+        token = await log_in(login)
+        assert entra.asked[0]["scope"] == "mcp"
+        with pytest.raises(CredentialFailure, match=r"not granted: Mail\.Read"):
+            await login.token_instead_of(token, for_more, None)
 
 
 @pytest.mark.parametrize("kind", [Atlassian, MultiTenantEntra])
@@ -123,6 +134,25 @@ async def test_an_issuer_may_go_by_the_expected_name_and_no_other(wicket, kind):
         assert await renewed(login, first) in vendor.issued - {first}
         vendor.response = {"iss": f"{vendor.url}/another"}
         with pytest.raises(CredentialFailure, match="iss is not"):
+            await log_in(login)
+
+
+@pytest.mark.parametrize("kind", ["shared_login", "client_credentials"])
+@pytest.mark.parametrize("says_so", [True, False])
+async def test_what_is_meant_for_the_expected_issuer_goes_to_no_other_host(wicket, kind, says_so):
+    named, vendor = started(wicket, Vendor), started(wicket, Vendor)
+    vendor.calls_itself, vendor.response = named.issuer if says_so else vendor.issuer, {"iss": named.issuer}
+    async with login_to(wicket, vendor, type=kind, expected_issuer=named.issuer, private_key_jwt={"key": PEM}) as login:
+        with pytest.raises(CredentialFailure, match="not on the host of"):
+            await (log_in(login) if kind == "shared_login" else login.token(None))
+    assert not vendor.forms
+
+
+async def test_the_expected_issuers_tokens_are_revoked_at_no_other_host(wicket):
+    vendor = started(wicket, Atlassian)
+    vendor.metadata["revocation_endpoint"] = f"{started(wicket, Vendor).url}/token"
+    async with login_to(wicket, vendor, expected_issuer=vendor.calls_itself) as login:
+        with pytest.raises(CredentialFailure, match="not on the host of"):
             await log_in(login)
 
 
@@ -166,6 +196,7 @@ def test_the_new_secrets_are_masked(wicket):
     ("auth", "said"),
     [
         ({"type": "user_login", "expected_issuer": "https://a.example"}, "needs `issuer`"),
+        ({"type": "user_login", "resource": "none"}, "needs `scopes`"),
         ({"type": "user_login", "private_key_jwt": {"key": "k"}}, "`client_id` is missing"),
         ({"type": "user_login", "private_key_jwt": {"key": "k"}, "client_secret": "s"}, "Keep one"),
         ({"type": "id_jag", "issuer": "https://a.example", "client_id": "c"}, "needs `identity_provider`"),
@@ -240,6 +271,7 @@ def test_the_dashboard_signs_in_with_entra(shared, monkeypatch):
         ("keycloak", {"token_use": "id"}),
         ("keycloak", {"at_hash": "x", "client_id": "app"}),
         ("keycloak", {"nonce": "x"}),
+        ("keycloak", {"azp": "app"}),
     ],
 )
 def test_an_id_token_is_not_an_access_token(shared, vendor, claims):
@@ -252,8 +284,15 @@ def test_an_id_token_is_not_an_access_token(shared, vendor, claims):
 @pytest.mark.parametrize(
     ("vendor", "claims"),
     [
-        ("entra", {"tid": "tenant", "azp": "hosts", "scp": "mcp"}),
-        ("entra", {"tid": "tenant", "azp": "daemon", "roles": ["platform"]}),
+        ("entra", {"tid": "tenant", "ver": "2.0", "azp": "hosts", "scp": "mcp"}),
+        ("entra", {"tid": "tenant", "ver": "2.0", "azp": "daemon", "roles": ["platform"]}),
+        ("entra", {"tid": "tenant", "ver": "2.0", "azp": "app"}),
+        ("entra", {"tid": "tenant", "ver": "1.0", "appid": "daemon"}),
+        pytest.param("keycloak", {"tid": "tenant", "applicationId": "app"}, id="FusionAuth"),
+        pytest.param("keycloak", {"azp": "1234", "email": "job@example.com"}, id="Google service account"),
+        pytest.param("keycloak", {"azp": "daemon", "gty": "client-credentials"}, id="Auth0"),
+        pytest.param("keycloak", {"ver": 1, "cid": "hosts", "scp": ["mcp"]}, id="Okta"),
+        pytest.param("keycloak", {"token_use": "access", "client_id": "app"}, id="Cognito"),
         ("keycloak", {"typ": "Bearer", "nonce": "x"}),
         ("keycloak", {"repository": "example-org/app"}),
     ],
@@ -262,12 +301,21 @@ def test_access_tokens_of_people_and_workloads_pass(shared, vendor, claims):
     assert listing(shared, getattr(shared, vendor).sign(**claims)).status_code == 200
 
 
+def test_a_token_for_the_hosts_client_needs_a_scope():
+    issuer = Issuer(issuer="https://a.example", audience="hosts", host_client_id="hosts", personas={"*": "reader"})
+    claims = {"sub": "ann", "exp": 1, "aud": "hosts"}
+    with pytest.raises(TokenRefused, match="ID token"):
+        caller_from(issuer, claims, None)
+    assert caller_from(issuer, claims | {"scope": "mcp"}, None).persona == "reader"
+
+
 @pytest.mark.parametrize(
     ("vendor", "claims", "cause", "said"),
     [
         ("keycloak", {"groups": ["/platform"]}, "group_path", "'/platform', but"),
         ("keycloak", {"groups": ["/eng/platform"]}, "group_path", "'/eng/platform', but"),
         ("keycloak", {"groups": ["ops"]}, "group_path", "names '/ops'"),
+        ("keycloak", {"groups": ["orders-db"]}, "group_path", "names '/it/*-db'"),
         ("entra", {"_claim_names": {"groups": "src1"}}, "groups_left_out", "too many"),
         ("entra", {"hasgroups": True}, "groups_left_out", "too many"),
     ],
@@ -284,6 +332,10 @@ def test_unclear_groups_do_not_fall_to_the_persona_for_everyone(shared, vendor, 
         ({"/platform": "writer"}, {"groups": ["/platform"]}, "reader+writer"),
         ({"/ops": "writer", "platform": "admin"}, {"groups": ["/ops", "/platform"]}, "reader+writer"),
         ({"platform": "writer"}, {"groups": ["/sales"]}, "reader"),
+        ({"platform": "writer", "/sales/platform": "reader"}, {"groups": ["/sales/platform"]}, "reader"),
+        ({"/eng/platform": "writer"}, {"groups": ["/sales/platform"]}, "reader"),
+        ({"/eng/*": "writer"}, {"groups": ["offline_access"]}, "reader"),
+        ({"/eng/admin": "writer"}, {"groups": ["/sales", "admin"]}, "reader"),
         ({}, {"hasgroups": True}, "reader"),
     ],
 )

@@ -133,6 +133,11 @@ class Auth(Section):
         """Whether `issuer` gives tokens to the gateway's client without asking a person."""
         return self.type in ("client_credentials", "token_exchange", "id_jag")
 
+    @property
+    def has_fixed_scopes(self) -> bool:
+        """Whether the server has no say in the scopes. Without a resource, it could ask for those of another API."""
+        return self.uses_a_grant or self.resource == NO_RESOURCE
+
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         if misplaced := sorted(self.model_fields_set - _SETTINGS_OF[self.type] - {"type", "allow_http"}):
@@ -145,6 +150,8 @@ class Auth(Section):
             raise ValueError("`client_credentials` needs `client_secret` or `private_key_jwt`. Add one")
         if self.type == "id_jag" and not self.identity_provider:
             raise ValueError("`id_jag` needs `identity_provider`. Add it")
+        if self.resource == NO_RESOURCE and self.scopes is None and not self.uses_a_grant:
+            raise ValueError("`resource: none` needs `scopes`, so that the server cannot choose whose token it gets")
         if self.expected_issuer and not self.issuer:
             raise ValueError("`expected_issuer` needs `issuer`, so that no other can go by that name. Add it")
         if self.client_id and not self.issuer:

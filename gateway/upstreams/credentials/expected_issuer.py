@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import httpx2
 import msgspec
+from mcp.client import oauth as sdk
 
 from gateway.config.credentials import Auth
 
@@ -41,6 +42,16 @@ class ExpectingTransport(httpx2.AsyncBaseTransport):
 
     async def aclose(self) -> None:
         await self._inner.aclose()
+
+
+def check_endpoints(server: sdk.AuthorizationServerMetadata, expected_issuer: str) -> None:
+    """Otherwise one issuer could go by another's name, and collect its codes, tokens and assertions (a mix-up)."""
+    for endpoint in filter(None, (server.token_endpoint, server.revocation_endpoint)):
+        if urlsplit(endpoint)[:2] != urlsplit(expected_issuer)[:2]:
+            raise sdk.OAuthError(
+                f"Its metadata names {endpoint!r:.200}, which is not on the host of `auth.expected_issuer`. "
+                "Remove that setting, and set `auth.issuer` to an address whose metadata calls it by that address"
+            )
 
 
 def with_issuer_replaced(callback_url: str, auth: Auth) -> str:

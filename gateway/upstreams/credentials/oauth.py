@@ -18,7 +18,7 @@ from gateway.protocol.capabilities import NONE
 from gateway.store.tokens import Place
 from gateway.upstreams import handshake
 from gateway.upstreams.credentials.egress import GuardedTransport
-from gateway.upstreams.credentials.expected_issuer import ExpectingTransport, with_issuer_replaced
+from gateway.upstreams.credentials.expected_issuer import ExpectingTransport, check_endpoints, with_issuer_replaced
 from gateway.upstreams.credentials.login import Login, State
 from gateway.upstreams.credentials.oauth_client import registered_client
 from gateway.upstreams.credentials.vault import Vault
@@ -56,9 +56,20 @@ class _Store:
 
 @dataclass
 class _Steps(LoginSteps):
-    """Also takes `auth.expected_issuer` as the sender of an authorization response."""
+    """The steps that `auth.expected_issuer` and `auth.resource: none` change."""
 
     auth: Auth
+
+    async def discover(self, ctx: sdk.StepContext, /) -> sdk.Discovery:
+        discovery = await super().discover(ctx)
+        if self.auth.expected_issuer:
+            check_endpoints(discovery.authorization_server, self.auth.expected_issuer)
+        return discovery
+
+    async def select_scopes(self, ctx: sdk.StepContext, discovery: sdk.Discovery, /) -> list[str]:
+        if self.auth.has_fixed_scopes:
+            return list(self.auth.scopes or ())
+        return await super().select_scopes(ctx, discovery)
 
     async def finish_authorization(
         self, ctx: sdk.StepContext, pending: sdk.PendingAuthorization, callback_url: str, /, **params: str | None
@@ -93,7 +104,7 @@ class OAuthLogin(Login):
             if challenge and challenge.insufficient_scope:
                 tokens = await self._user.get_tokens()
                 was_asked_for = tokens and set(challenge.scopes) <= set(tokens.requested_scopes)
-                if self.auth.uses_a_grant or (tokens and was_asked_for and tokens.access_token == rejected):
+                if self.auth.has_fixed_scopes or (tokens and was_asked_for and tokens.access_token == rejected):
                     # Logging in again would get the same answer.
                     raise CredentialFailure(f"it needs scopes that were not granted: {' '.join(challenge.scopes):.200}")
             with suppress(sdk.AuthorizationRequiredError):
