@@ -10,8 +10,9 @@ from gateway.config.servers import Server
 from gateway.protocol.revisions import LATEST_SESSION, STATELESS
 from tests.support.cluster import Cluster
 from tests.support.gateway import key_of
+from tests.support.hosts import ACCEPTED, FORM
 
-FORWARDING = {"forward_headers": ["X-Tenant"], "headers": {"X-TENANT": "default"}}
+FORWARDING = {"forward_headers": ["X-Tenant", "X-Api-Key"], "headers": {"X-TENANT": "default"}}
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,12 @@ def gateway(module_wicket):
     kinds = {"old": ("session", "sse"), "session": ("session", "json"), "stateless": ("stateless", "json")}
     made.puppets = {name: made.puppet(name, *kind) for name, kind in kinds.items()}
     servers = {name: puppet.entry | FORWARDING for name, puppet in made.puppets.items()}
-    return made.serve(servers | {"plain": made.puppets["stateless"].entry})
+    held = {"access": "destructive", "approve": ["destructive"]}
+    return made.serve(
+        servers | {"plain": made.puppets["stateless"].entry},
+        personas={"held": held, "trusted": held | {"approved_by": "caller"}},
+        approvals={"wait": "10ms"},
+    )
 
 
 def lowered(headers):
@@ -61,6 +67,78 @@ def test_resources_listed_under_one_value_are_not_shown_under_another(gateway):
         gateway.puppets["stateless"].change(resources=[{"uri": f"note://{tenant}", "name": tenant}])
         listed = gateway.host(path="/mcp/stateless", headers={"X-Tenant": tenant}).result("resources/list")
         assert [item["name"] for item in listed["resources"]] == [tenant]
+
+
+def requested(gateway, host, what):
+    assert "Repeat it later" in host.refusal("stateless__destroy", what=what)
+    return gateway.records()[-1]["approval"]
+
+
+def test_an_approval_and_its_grant_are_for_the_values_that_the_approver_saw(gateway):
+    test, live, none = (gateway.host("held", headers=sent) for sent in ({"X-Tenant": "test"}, {"X-Tenant": "live"}, {}))
+    approval = requested(gateway, test, "first")
+    assert "header x-tenant: test" in gateway.run("approvals", "list").stdout
+    gateway.http("POST", f"/api/approvals/{approval}/approve", json={"for": "10m"})
+    assert approval not in {requested(gateway, host, "first") for host in (live, none)}
+    for what in ("first", "second"):
+        test.text("stateless__destroy", what=what)
+    (grant,) = gateway.http("GET", "/api/grants").json()
+    assert (grant["tool"], grant["headers"]) == ("stateless__destroy", {"x-tenant": "test"})
+    assert "shorter" in gateway.host("held", headers={"X-Tenant": "x" * 600}).refusal("stateless__destroy")
+
+
+def test_values_that_are_masked_alike_are_still_told_apart(gateway):
+    first, second = (gateway.host("held", headers={"X-Api-Key": key}) for key in ("opens-one", "opens-two"))
+    gateway.http("POST", f"/api/approvals/{requested(gateway, first, 'key')}/approve", json={"for": "10m"})
+    requested(gateway, second, "key")
+    first.text("stateless__destroy", what="key")
+    assert "opens-" not in gateway.run("approvals", "list", "--all").stdout + json.dumps(gateway.records())
+
+
+def test_the_record_says_the_values_that_its_server_was_sent(gateway):
+    host = gateway.host(headers={"X-Tenant": b"caf\xe9 ghp_" + b"a1B2" * 9})
+    host.call("stateless__echo")
+    assert gateway.records()[-1]["headers"]["x-tenant"].startswith("caf\\xe9 [")
+    host.call("plain__echo")
+    assert "headers" not in gateway.records()[-1]
+
+
+@pytest.mark.parametrize(
+    ("caller", "tool"), [("trusted", "stateless__destroy"), ("admin", "stateless__ask"), ("admin", "session__ask")]
+)
+def test_a_call_is_not_continued_under_another_value(gateway, caller, tool):
+    own, other = (gateway.host(caller, capabilities={"elicitation": {}}, headers={"X-Tenant": each}) for each in "jk")
+    call = {"name": tool, "arguments": {} if caller == "trusted" else {"method": "elicitation/create", "params": FORM}}
+    asked = own.round("tools/call", call)["result"]
+    assert ("Header x-tenant: j" in json.dumps(asked)) == (caller == "trusted")
+    call |= {"requestState": asked["requestState"], "inputResponses": dict.fromkeys(asked["inputRequests"], ACCEPTED)}
+    assert "Invalid or expired" in other.round("tools/call", call)["error"]["message"]
+    assert own.round("tools/call", call)["result"]["content"]
+
+
+def test_a_task_is_not_found_under_another_value(gateway):
+    tasks = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
+    made = json.dumps({"resultType": "task", "taskId": "1", "status": "working"})
+    gateway.puppets["stateless"].change(raw={"tasks/get": json.dumps({"taskId": "1", "status": "working"})})
+    hosts = [gateway.host(capabilities=tasks, headers=sent) for sent in ({"X-Tenant": "l"}, {"X-Tenant": "m"}, {})]
+    ids = [{"taskId": host.call("stateless__reply", raw=made)["taskId"]} for host in hosts]
+    for host, own in zip(hosts, ids, strict=True):
+        assert [task for task in ids if "result" in host.request("tasks/get", task)] == [own]
+    elsewhere = {"taskId": hosts[0].call("plain__reply", raw=made)["taskId"]}
+    assert hosts[1].result("tasks/get", elsewhere)["status"] == "working"
+
+
+def test_a_callers_many_values_cost_only_their_own_connections(wicket):
+    puppet = wicket.puppet("web", "session", "json")
+    wicket.serve({"web": puppet.entry | FORWARDING}, limits={"connections": 4, "connections_per_caller": 2})
+    other = wicket.host("other")
+    session = sent_to("web", other)["mcp-session-id"]
+    own = wicket.host(headers={"X-Tenant": "first"})
+    own.call("web__destroy")
+    for tenant in "nopqrs":
+        assert len(wicket.host(headers={"X-Tenant": tenant}).call("web__echo")["content"]) == 1
+    assert sent_to("web", other)["mcp-session-id"] == session
+    assert "to make room" in own.call("web__echo")["content"][-1]["text"]
 
 
 def test_a_hosts_session_cannot_change_its_value(gateway):

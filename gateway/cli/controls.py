@@ -152,10 +152,17 @@ def list_approvals(path: Path, settled_too: bool, as_json: bool) -> None:
             + printable(f": {request['reason']}" if request["reason"] else "")
         )
         click.echo(printable(f"  {request['arguments']}"))
+        _print_headers(request)
     for grant in with_controls(path, lambda controls, _: controls.grants(), is_audited=False):
         line = "{approval}  grant  {caller} may call {tool}".format_map(grant)
         click.echo(printable(f"{line} until {shown_time(grant['expires'])} UTC"))
+        _print_headers(grant)
     return None if requests else say("No call is waiting.")
+
+
+def _print_headers(row: dict[str, Any]) -> None:
+    for name, value in row.get("headers", {}).items():
+        click.echo(printable(f"  header {name}: {value}"))
 
 
 @approvals.command()

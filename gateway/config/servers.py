@@ -134,6 +134,10 @@ class Server(Throttle, Filter):
         granted = (*self.sandbox.read, *self.sandbox.write) if self.sandbox else ()
         return "${caller_dir}" in " ".join([*self.args, *self.env.values(), *granted])
 
+    def forwarded_of(self, headers: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+        """Those of a host's headers that this server is sent."""
+        return headers and tuple(pair for pair in headers if pair[0] in self.forward_headers)
+
     @property
     def held_to(self) -> str | None:
         return None if self.replica == "any" else self.replica

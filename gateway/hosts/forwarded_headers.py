@@ -7,6 +7,8 @@ CHANGED = "A header that the gateway forwards has changed since this session beg
 
 
 def forwarded(names: tuple[bytes, ...], headers: Headers) -> HostHeaders:
+    if not names:
+        return ()
     return tuple((name.decode(), headers[name].decode(errors="surrogateescape")) for name in names if name in headers)
 
 

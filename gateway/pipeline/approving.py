@@ -15,6 +15,7 @@ from gateway.pipeline.context import Context
 from gateway.pipeline.conversation import Unanswered
 from gateway.pipeline.decisions_watch import DecisionsWatch
 from gateway.pipeline.events import Events
+from gateway.pipeline.forwarded_values import MAX_SHOWN, bound_to, digest_of
 from gateway.pipeline.refusal import Refusal
 from gateway.pipeline.seals import Consent, invalid_state
 from gateway.protocol.capabilities import ELICIT
@@ -43,15 +44,18 @@ class Approving:
         self, context: Context, entry: Entry, raw_arguments: object, reason: str | None, aside: Aside
     ) -> Unanswered | None:
         """None once the call may go on; or the question that its host must come back with an answer to."""
-        host, fields = context.host, context.record.fields
+        host, fields, forwarded = context.host, context.record.fields, context.record.forwarded
         try:
             arguments = decode_exactly(encode(raw_arguments)) or {}
         except InvalidOperation:
             raise Refusal("invalid_arguments", "A number in the arguments is out of range. Correct it.") from None
-        exactly = encode_canonically([host.caller.id, entry.server, entry.name, arguments])
+        exactly = encode_canonically([bound_to(host.caller.id, forwarded), entry.server, entry.name, arguments])
         if len(exactly) > _MAX_ARGUMENTS:
             problem = f"This call needs approval, and its arguments are over {describe_size(_MAX_ARGUMENTS)}."
             raise Refusal("denied", f"{problem} Send less at a time.")
+        if sum(len(ascii(value)) for _, value in forwarded) > MAX_SHOWN:
+            problem = f"This call needs approval, and its forwarded headers are over {MAX_SHOWN} characters."
+            raise Refusal("denied", f"{problem} Have the host send shorter ones.")
         # The binding is to the exact arguments. What is stored and shown is masked.
         binding, reason = hashlib.sha256(exactly).hexdigest(), reason and mask(reason)
         may_confirm = context.policy.config.personas[context.record.persona].approved_by == "caller"
@@ -59,9 +63,8 @@ class Approving:
             if context.state and (carried := context.state.consent) and carried.binding == binding:
                 consent = await self._carried_over(context, carried, may_confirm)
             elif may_confirm and host.capabilities.forms and len(exactly) <= _MAX_IN_A_FORM:
-                question = _question(
-                    entry, {name: arguments[name] for name in arguments if name not in entry.fixed}, reason
-                )
+                own = {name: arguments[name] for name in arguments if name not in entry.fixed}
+                question = _question(entry, own, fields.headers, reason)
                 if host.session is None:
                     context.consent = Consent(binding, "confirmed", None)
                     return Unanswered({_CONFIRMATION: {"method": ELICIT, "params": question}}, {})
@@ -96,14 +99,17 @@ class Approving:
     async def _from_approver(
         self, context: Context, entry: Entry, binding: str, arguments: object, reason: str | None, aside: Aside
     ) -> Consent:
-        from gateway.store.approvals import MAX_WAITING_PER_CALLER, claim
+        from gateway.store.approvals import MAX_WAITING_PER_CALLER, claim, tool_under
 
         fields, settings, database = context.record.fields, context.policy.config.approvals, self._watch.database
+        tool = entry.exposed
+        if fields.headers:
+            tool = tool_under(tool, fields.headers, digest_of(context.record.forwarded))
         request = {
             "binding": binding,
             "caller": context.host.caller.id,
             "persona": fields.persona,
-            "tool": entry.exposed,
+            "tool": tool,
         }
         shown, caption = _as_shown(arguments, reason)
         about = {
@@ -142,9 +148,10 @@ def _as_shown(arguments: object, reason: str | None) -> tuple[bytes, str | None]
     return shown, f"{reason.rstrip('.')}. {_PARTLY_MASKED}" if reason else _PARTLY_MASKED
 
 
-def _question(entry: Entry, arguments: object, reason: str | None) -> Object:
+def _question(entry: Entry, arguments: object, headers: dict[str, str] | None, reason: str | None) -> Object:
     shown, caption = _as_shown(arguments, reason)
     lines = [f"Allow {entry.exposed} with these arguments? {caption or ''}".strip(), *indented_lines(Raw(shown))]
+    lines += (f"Header {name}: {value}" for name, value in (headers or {}).items())
     return {"message": "\n".join(map(printable, lines)), "requestedSchema": {"type": "object", "properties": {}}}
 
 

@@ -12,10 +12,11 @@ from msgspec.structs import asdict
 
 from gateway.audit.chain import process_of
 from gateway.audit.journal import Journal
+from gateway.pipeline.forwarded_values import shown_headers
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.policy.audited import audited_names
 from gateway.policy.decision import Decision
-from gateway.ports import MAX_NAMES_RECORDED, Host
+from gateway.ports import MAX_NAMES_RECORDED, Host, HostHeaders
 from gateway.protocol.from_host import Request
 from gateway.protocol.rawjson import Object, encode, encode_canonically, members, value_of
 from gateway.sanitising.masking import are_clean, cut, mask, mask_json, mask_record
@@ -53,6 +54,8 @@ class CallFields(msgspec.Struct, omit_defaults=True, gc=False):
     name: str | None = None
     server: str | None = None
     upstream_name: str | None = None
+    # The host's headers that the server is sent, masked.
+    headers: dict[str, str] | None = None
     tool_class: str | None = msgspec.field(default=None, name="class")
     decision: str | None = None
     rule: str | None = None
@@ -102,6 +105,7 @@ class CallRecord:
         "_recorder",
         "ending",
         "fields",
+        "forwarded",
         "host",
         "is_finished",
         "persona",
@@ -114,6 +118,8 @@ class CallRecord:
     def __init__(self, recorder: Recorder, host: Host, request: Request) -> None:
         self.started = perf_counter()
         self.host = host
+        # The host's headers that the server is sent, as they came.
+        self.forwarded: HostHeaders = ()
         # The one whose limits and approvals apply.
         self.persona = ""
         self._recorder = recorder
@@ -144,6 +150,10 @@ class CallRecord:
         fields = self.fields
         fields.name, fields.server = cut(name, _MAX_NAME), server
         fields.upstream_name = upstream_name and cut(upstream_name, _MAX_NAME)
+        if self.host.headers:
+            settings = self._recorder.in_force.setup.config.servers.get(server or "")
+            self.forwarded = settings.forwarded_of(self.host.headers) if settings else ()
+            fields.headers = shown_headers(self.forwarded) or None
 
     def decided(self, decision: Decision) -> None:
         self.fields.decision, self.fields.rule = decision.effect, decision.rule

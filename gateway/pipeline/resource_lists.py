@@ -75,8 +75,8 @@ class ResourceLists:
             log.warning(
                 "Could not list the resources of %s: %s", server, identity.mask(str(error)) if identity else error
             )
-            # A session's own connection ends with it, so there is nothing to remember.
-            if key in self._late and not key[1].session:
+            # Callers can make up sessions and headers' values without end, so those are not remembered.
+            if key in self._late and not (key[1].session or key[1].headers):
                 self._unresponsive.add(key)
             return
         finally:

@@ -5,6 +5,7 @@ from collections import OrderedDict
 
 from gateway.pipeline.context import Context
 from gateway.pipeline.conversation import Unanswered
+from gateway.pipeline.forwarded_values import bound_to
 from gateway.pipeline.refusal import OUTCOME_UNKNOWN, Refusal
 from gateway.pipeline.seals import RoundState, Seals
 from gateway.protocol.rawjson import Object, dig, members
@@ -69,4 +70,5 @@ class Rounds:
 def _binding(context: Context) -> list[str | None]:
     fields, params = context.record.fields, context.request.params
     target = params.get("uri") if fields.method == "resources/read" else params.get("name")
-    return [context.host.caller.id, fields.endpoint, fields.method, fields.server, target, fields.args_digest]
+    owner = bound_to(context.host.caller.id, context.record.forwarded)
+    return [owner, fields.endpoint, fields.method, fields.server, target, fields.args_digest]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gateway.catalog.entries import Entry
-from gateway.config.people import name_of
 from gateway.pipeline.decisions_watch import Blocked
+from gateway.pipeline.forwarded_values import bound_to
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.pipeline.seals import Seals, TaskOrigin
 from gateway.policy.decision import NOT_FOUND, Decision
@@ -20,13 +20,14 @@ _MAX_TASKS = 10_000
 # These wait only for the reply that is just behind them.
 _MAX_EARLY_UPDATES = 32
 
-# The caller's id, the server, and the server's own id.
+# Whose it is, the server, and the server's own id.
 _Key = tuple[str, str, str]
 
 
 class _Known(NamedTuple):
     """A task that this process has seen started or asked about, and the connection to cancel it on."""
 
+    caller: str
     tool: str
     slot: Slot | None
 
@@ -47,18 +48,18 @@ class TaskIds:
 
     def remember(self, host: Host, task: TaskOrigin, slot: Slot | None) -> str:
         """Returns the id that the host knows the task by."""
-        key = _key(host, task.server, task.upstream_id)
-        self._known[key] = _Known(task.tool, slot)
+        key = self._key(host, task.server, task.upstream_id)
+        self._known[key] = _Known(host.caller.name, task.tool, slot)
         self._known.move_to_end(key)
         if len(self._known) > _MAX_TASKS:
             self._known.popitem(last=False)
         if deliver := self._early.pop(key, None):
             deliver()
-        return self._seals.task_id(host.caller.id, task)
+        return self._seals.task_id(self._owner(host, task.server), task)
 
     def when_known(self, host: Host, server: str, upstream_id: str, deliver: Callable[[], None]) -> None:
         """An update can overtake the reply that makes its task. Only the latest such update is kept."""
-        key = _key(host, server, upstream_id)
+        key = self._key(host, server, upstream_id)
         if key in self._known:
             deliver()
         else:
@@ -67,10 +68,13 @@ class TaskIds:
                 self._early.popitem(last=False)
 
     def origin_of(self, host: Host, task_id: str) -> TaskOrigin | None:
-        """None for another caller's task, or if a restarted server has given the same id to another tool's."""
-        task = self._seals.task_of(host.caller.id, task_id)
-        known = task and self._known.get(_key(host, task.server, task.upstream_id))
-        return None if known and task and known.tool != task.tool else task
+        """None for another owner's task, or if a restarted server has given the same id to another tool's."""
+        # Each server is sent its own headers, and the id is not read until its signature has been checked.
+        for owner in {self._owner(host, server) for server in self._in_force.setup.config.servers}:
+            if (task := self._seals.task_of(owner, task_id)) and owner == self._owner(host, task.server):
+                known = self._known.get((owner, task.server, task.upstream_id))
+                return None if known and known.tool != task.tool else task
+        return None
 
     def decide(self, host: Host, task: TaskOrigin) -> tuple[Entry | None, Decision]:
         """The task's tool, and whether the policy now in force lets this host use it."""
@@ -91,7 +95,7 @@ class TaskIds:
         task = self._named_in(host, server, holder)
         if task is None or not self.tool_if_shown(host, task):
             return None
-        return {**holder, "taskId": self._seals.task_id(host.caller.id, task)}
+        return {**holder, "taskId": self._seals.task_id(self._owner(host, task.server), task)}
 
     def expose_related(self, host: Host, server: str, message: Object) -> bool:
         """Rewrites the `_meta` key that only 2025-11-25 has. False if it names a task that the host may not hear of."""
@@ -106,19 +110,22 @@ class TaskIds:
         return exposed is not None or self._named_in(host, server, related) is None
 
     def cancel_blocked(self, added: Blocked) -> None:
-        for (caller, server, upstream_id), (tool, slot) in self._known.items() if added else ():
+        for (_, server, upstream_id), (caller, tool, slot) in self._known.items() if added else ():
             entry = self._in_force.policy.tool_of(server, tool)
-            if slot and slot.connection and entry and _is_among(added, name_of(caller), entry):
+            if slot and slot.connection and entry and _is_among(added, caller, entry):
                 slot.request_later(slot.connection, "tasks/cancel", {"taskId": upstream_id}, Capabilities(tasks=True))
 
     def _named_in(self, host: Host, server: str, holder: Object) -> TaskOrigin | None:
         upstream_id = text_of(holder.get("taskId")) or ""
-        known = self._known.get(_key(host, server, upstream_id))
+        known = self._known.get(self._key(host, server, upstream_id))
         return TaskOrigin(server, known.tool, upstream_id) if known else None
 
+    def _key(self, host: Host, server: str, upstream_id: str) -> _Key:
+        return self._owner(host, server), server, upstream_id
 
-def _key(host: Host, server: str, upstream_id: str) -> _Key:
-    return host.caller.id, server, upstream_id
+    def _owner(self, host: Host, server: str) -> str:
+        settings = self._in_force.setup.config.servers.get(server)
+        return bound_to(host.caller.id, settings.forwarded_of(host.headers) if settings else ())
 
 
 def _is_among(blocks: Blocked, caller: str, tool: Entry) -> bool:

@@ -1,5 +1,6 @@
 """Stored approvals and grants. Each function is one transaction, which is what makes an approval single-use."""
 
+import json
 import secrets
 import time
 from collections.abc import Collection
@@ -25,6 +26,11 @@ class Standing(NamedTuple):
     id: str = ""
     approver: str | None = None
     note: str | None = None
+
+
+def tool_under(tool: str, shown_headers: dict[str, str], digest: str) -> str:
+    """What is stored as the tool of a call with forwarded headers, so that a grant covers those values only."""
+    return "\n".join((tool, json.dumps(shown_headers, ensure_ascii=False), digest))
 
 
 def claim(connection: Connection, request: dict[str, str | None], lifetime: float) -> Standing:
@@ -81,7 +87,7 @@ def settle(
     decision = {"state": state, "approver": approver, "note": note, "decided": now, "expires": now + lifetime}
     connection.execute(approvals.update().filter_by(id=approval).values(decision))
     if grant:
-        whose = {"caller": connection.scalar(select(approvals.c.caller).filter_by(id=approval)), "tool": found["tool"]}
+        whose = connection.execute(select(approvals.c.caller, approvals.c.tool).filter_by(id=approval)).one()._asdict()
         connection.execute(grants.delete().filter_by(**whose))
         connection.execute(grants.insert().values(approval=approval, approver=approver, expires=now + grant, **whose))
     return found | decision
@@ -122,7 +128,7 @@ def count_waiting(connection: Connection) -> int:
 
 def list_grants(connection: Connection) -> list[dict[str, Any]]:
     rows = connection.execute(select(grants).where(grants.c.expires > time.time())).mappings()
-    return [{**row, "caller": name_of(row["caller"])} for row in rows]
+    return [{**row, "caller": name_of(row["caller"]), **_tool_and_headers(row["tool"])} for row in rows]
 
 
 def use_ticket(connection: Connection, ticket: str, expires: float) -> bool:
@@ -136,9 +142,14 @@ def use_ticket(connection: Connection, ticket: str, expires: float) -> bool:
 
 def _shown(row: dict[str, Any]) -> dict[str, Any]:
     del row["binding"]
-    row["caller"] = name_of(row["caller"])
+    row |= {"caller": name_of(row["caller"]), **_tool_and_headers(row["tool"])}
     is_expired = row["state"] in ("waiting", "approved") and row["expires"] <= time.time()
     return row | {"state": "expired"} if is_expired else row
+
+
+def _tool_and_headers(stored: str) -> dict[str, Any]:
+    tool, *rest = stored.split("\n")
+    return {"tool": tool, "headers": json.loads(rest[0])} if rest else {"tool": tool}
 
 
 def _forget_old(connection: Connection, caller: str | None, now: float) -> None:

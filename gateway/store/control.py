@@ -23,7 +23,7 @@ approvals = Table(
     "approvals",
     SCHEMA.tables,
     Column("id", Text, primary_key=True),
-    # A digest of the caller, the tool and the exact arguments.
+    # A digest of the caller, the tool, the exact arguments and any forwarded headers.
     Column("binding", Text),
     *(Column(name, Text) for name in ("caller", "persona", "tool", "server", "tool_class", "arguments", "reason")),
     # waiting, approved, denied or used.

@@ -19,9 +19,9 @@ from gateway.config.schema import Config
 KEY_NAMES: Final = ("audit.key", "secret.key", "tokens.key", "replicas.key")
 
 _CLUSTERED = "clustered"
-# Holds a fingerprint of each key, and a copy of the marker, so that one which is deleted or swapped is found out.
 # In seconds. A reader holds a small file for far less than their sum.
 _READER_PAUSES = (0.001, 0.005, 0.02, 0.05, 0.1, 0.3, 0.5, None)
+# Holds a fingerprint of each key, and a copy of the marker, so that one which is deleted or swapped is found out.
 _WITNESS = "witness"
 _COST_OF_LOSING = {
     "audit.key": "earlier records do not verify",

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from gateway.ports import HostHeaders
 from gateway.protocol.capabilities import Capabilities
 from gateway.upstreams.connection import Connection
 
@@ -14,12 +15,13 @@ _MAX_WRITERS = 10_000
 
 
 class Writer(NamedTuple):
-    """A caller on a server. The last two parts tell apart hosts of theirs that have a process each."""
+    """A caller on a server. The other parts tell apart hosts of theirs that have a connection each."""
 
     caller: str
     server: str
     session: str = ""
     capabilities: Capabilities | None = None
+    headers: HostHeaders = ()
 
 
 class LostState:
@@ -87,7 +89,7 @@ class LostState:
     def widen(self, server: str) -> None:
         """For a server whose connections are now divided in another way, so that its notes still find a host."""
         self.untold = {
-            writer._replace(capabilities=None) if writer.server == server else writer: cause
+            writer._replace(capabilities=None, headers=()) if writer.server == server else writer: cause
             for writer, cause in self.untold.items()
         }
 

@@ -191,7 +191,7 @@ def _key(upstream: Upstream, host: Host, capabilities: Capabilities | None) -> S
         return SlotKey(upstream.name, capabilities=capabilities)
     by_session = settings.isolation == "session" or (settings.roots == "host" and capabilities and capabilities.roots)
     session = (host.session or "") if by_session else ""
-    headers = host.headers and tuple(pair for pair in host.headers if pair[0] in settings.forward_headers)
+    headers = host.headers and settings.forwarded_of(host.headers)
     return SlotKey(upstream.name, host.caller.name, session, capabilities, host.caller.id, headers)
 
 
@@ -199,7 +199,7 @@ def _division_of(upstream: Upstream) -> object:
     """Everything about a server that goes into `key_for`."""
     settings = upstream.settings
     asks = settings.elicitation, settings.sampling, settings.roots
-    return settings.isolation, asks, upstream.is_remote_for_all, upstream.dialect
+    return settings.isolation, asks, settings.forward_headers, upstream.is_remote_for_all, upstream.dialect
 
 
 def relayed_capabilities(upstream: Upstream, host: Host) -> Capabilities:

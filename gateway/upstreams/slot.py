@@ -48,7 +48,7 @@ class SlotKey(msgspec.Struct, frozen=True, gc=False):
     headers: HostHeaders = ()
 
     def writer(self, caller: Caller) -> Writer:
-        return Writer(caller.name, self.server, self.session, self.capabilities)
+        return Writer(caller.name, self.server, self.session, self.capabilities, self.headers)
 
 
 class Observer(Protocol):
