@@ -84,6 +84,10 @@ def test_an_approval_and_its_grant_are_for_the_values_that_the_approver_saw(gate
         test.text("stateless__destroy", what=what)
     (grant,) = gateway.http("GET", "/api/grants").json()
     assert (grant["tool"], grant["headers"]) == ("stateless__destroy", {"x-tenant": "test"})
+    with httpx2.Client(base_url=gateway.url, trust_env=False, timeout=30) as browser:
+        browser.post("/ui/sign-in", data={"key": key_of("admin")})
+        # Once for the grant, and once for the call that still waits.
+        assert browser.get("/ui/approvals").text.count("x-tenant") == 2
     assert "shorter" in gateway.host("held", headers={"X-Tenant": "x" * 600}).refusal("stateless__destroy")
 
 
