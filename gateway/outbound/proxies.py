@@ -1,5 +1,6 @@
 """Reading `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`. Each HTTP library understands a different part of the last."""
 
+import re
 from fnmatch import fnmatchcase
 from ipaddress import ip_address, ip_network
 from urllib.request import getproxies, proxy_bypass
@@ -7,6 +8,9 @@ from urllib.request import getproxies, proxy_bypass
 from yarl import URL
 
 from gateway.config.units import LOOPBACK_NAMES
+
+# Such as `192.168.*`, which is not meant for a name that begins with those numbers.
+_PART_OF_AN_ADDRESS = re.compile(r"\d[\d.*]*\*")
 
 
 def proxy_for(url: URL, *, or_all_proxy: bool = False) -> URL | None:
@@ -31,6 +35,8 @@ def _covers(entry: str, host: str, port: int | None) -> bool:
     try:
         network = ip_network(name.strip("[]"), strict=False)
     except ValueError:
+        if _PART_OF_AN_ADDRESS.fullmatch(name):
+            return fnmatchcase(host, name) and host.replace(".", "").isdecimal()
         name = name.removeprefix("*.").strip(".")
         return fnmatchcase(host, name) or fnmatchcase(host, f"*.{name}")
     try:
