@@ -18,7 +18,7 @@ from gateway.protocol.text import printable
 @click.option("--accept-new", is_flag=True, help="Accept a locked server's new tools without asking.")
 @click.option("--check", is_flag=True, help="Write nothing, and exit 1 if a server differs from the lock.")
 @click.option("--upgrade", is_flag=True, help="Resolve the dependencies of npm and pypi servers afresh.")
-@click.option("--full", is_flag=True, help="Show the whole description of each new tool and prompt.")
+@click.option("--full", is_flag=True, help="Show new tools' and prompts' whole descriptions, and skills' other files.")
 @json_option
 def lock(
     servers: tuple[str, ...],

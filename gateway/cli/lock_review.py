@@ -27,6 +27,7 @@ from gateway.locking.recipes import (
     with_classes,
 )
 from gateway.locking.report import Report
+from gateway.locking.skill_texts import SkillTexts
 from gateway.locking.suggestions import audit_args_to_add, likely_reads
 from gateway.locking.surveys import Resolving, survey_servers
 from gateway.locking.trees import tree_changes
@@ -68,6 +69,7 @@ class LockReview:
             # These look at a locked server just as the gateway runs it.
             unlocked = {name: recipe for name, recipe in self._proposed.items() if name not in self._offers}
             self._proposed = self._recipes | unlocked
+        self._texts = {name: SkillTexts(self._offers.get(name)) for name in setup.config.enabled_servers}
         self._summary: dict[str, Any] = {}
         self._is_settled = True
 
@@ -105,7 +107,7 @@ class LockReview:
         setup, choices = with_recipes(self._setup, self._proposed), self._choices
         resolving: Resolving = "none" if choices.check else "all" if choices.upgrade else "changed"
         is_patient = choices.accept_new or sys.stdin.isatty()
-        surveyed = run(survey_servers(setup, self._lock, names, resolving, is_patient=is_patient))
+        surveyed = run(survey_servers(setup, self._lock, names, resolving, is_patient=is_patient, texts=self._texts))
         sightings = DriftFile(setup.config.state_dir).read()
         for name, offer in surveyed.items():
             if isinstance(offer, Offer):
@@ -122,7 +124,7 @@ class LockReview:
         base = locked or Offer(name=live.name, version=live.version, protocol=live.protocol)
         changes = [change for change in compare(base, live) if self._is_chosen(name, change)]
         packages = list(tree_changes(base.tree, live.tree))
-        warnings = findings(live, _tools_of_others(name, after), known=locked)
+        warnings = findings(live, _tools_of_others(name, after), known=locked, files=self._texts[name].located(live))
         settings, has_recipe = self._setup.config.servers[name], after.catalog.recipes[name] is not None
         audit_args, reads = (
             ([], []) if has_recipe else (audit_args_to_add(live, settings), likely_reads(live, settings))
@@ -145,7 +147,7 @@ class LockReview:
         self._show(
             f"{name} ({' '.join(filter(None, (live.name, live.version)))}, MCP {live.protocol}): {state}", bold=True
         )
-        report = Report(name, before, after, in_full=self._choices.full)
+        report = Report(name, before, after, self._texts[name], in_full=self._choices.full)
         for line in (*packages, *recipe, *report.lines(changes), *(f"! {warning}" for warning in warnings)):
             self._show(f"  {line}")
         if audit_args and changes:

@@ -4,16 +4,18 @@ import difflib
 from collections.abc import Iterator, Sequence
 
 from gateway.catalog.drift import Change
+from gateway.locking.skill_texts import SkillTexts
 from gateway.policy.decision import Policy
-from gateway.protocol.offer import Offer
+from gateway.protocol.offer import Definition, Offer
 from gateway.protocol.rawjson import indented_lines
 
 _SUMMARY_LENGTH = 100
 
 
 class Report:
-    def __init__(self, server: str, before: Policy, after: Policy, *, in_full: bool = False) -> None:
-        """`in_full` is for new descriptions, which are otherwise cut to a line."""
+    def __init__(self, server: str, before: Policy, after: Policy, texts: SkillTexts, *, in_full: bool = False) -> None:
+        """`in_full` is for new descriptions, which are otherwise cut to a line, and for a skill's other files."""
+        self._texts = texts
         self._before, self._after, self._in_full = before, after, in_full
         self._locked: Offer | None = before.catalog.offers.get(server)
         self._live = after.catalog.offers[server]
@@ -26,6 +28,8 @@ class Report:
         for change in changes:
             if change.kind is not None:
                 yield from self._entry_lines(change)
+                if change.kind == "skills" and (skill := self._new.get((change.kind, change.name))):
+                    yield from self._file_lines(skill.definition)
             elif change.what == "version":
                 yield f"~ version {self._locked.version if self._locked else ''} -> {self._live.version}"
             else:
@@ -58,6 +62,16 @@ class Report:
         if gains:
             yield f"  ! gained by {', '.join(gains)}"
         yield from _diff(indented_lines(old.definition), indented_lines(new.definition))
+
+    def _file_lines(self, skill: Definition) -> Iterator[str]:
+        for uri, file in self._texts.unreviewed(skill).items():
+            if (text := self._texts.text_of(file)) is None:
+                yield f"  ! {uri} is not shown: {self._texts.problem_with(file)}"
+            elif self._in_full or uri == skill["uri"]:
+                yield f"    {uri} says:"
+                yield from (f"    | {line}" for line in text.replace("\t", "    ").splitlines())
+            else:
+                yield f"    {uri} is shown with --full"
 
 
 def _diff(old: list[str], new: list[str]) -> Iterator[str]:

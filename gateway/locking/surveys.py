@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from gateway.config.problems import Problem, SetupError
 from gateway.config.supply import Spec
 from gateway.locking.pins import unpinned
 from gateway.locking.remedies import remedies
+from gateway.locking.skill_texts import SkillTexts
 from gateway.packages.installers import PackageError
 from gateway.packages.registries import resolve
 from gateway.packages.working_folder import is_packaged, tie_to_folder
@@ -37,9 +38,18 @@ _STDERR_SHOWN = 10
 
 
 async def survey_servers(
-    setup: Setup, lock: Lock, names: Sequence[str], resolving: Resolving = "changed", *, is_patient: bool = False
+    setup: Setup,
+    lock: Lock,
+    names: Sequence[str],
+    resolving: Resolving = "changed",
+    *,
+    is_patient: bool = False,
+    texts: Mapping[str, SkillTexts] | None = None,
 ) -> dict[str, Offer | SetupError]:
-    """One server's failure does not stop the others. With `is_patient`, each is given time to register more tools."""
+    """One server's failure does not stop the others. With `is_patient`, each is given time to register more tools.
+
+    Any `texts`, one for each server, are filled in.
+    """
     state, portable, turns = open_state(setup.config), Portable(setup), asyncio.Semaphore(_AT_ONCE)
 
     def failed(*problems: Problem) -> SetupError:
@@ -64,7 +74,8 @@ async def survey_servers(
                 _point_out_working_folder(name, setup)
                 tree, stateless = await tree_for(name), locked is None or locked.protocol == STATELESS
                 upstream = Upstream(name, setup, state, stateless=stateless, tree=tree)
-                offer = await survey(upstream, lambda offer: is_patient or _lacks_tools(offer, locked))
+                read_skills = texts[name].read if texts else None
+                offer = await survey(upstream, lambda offer: is_patient or _lacks_tools(offer, locked), read_skills)
         except PackageError as error:
             return failed(Problem(("servers", name), f"{error}."))
         except UpstreamFailure as failure:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -52,14 +52,19 @@ class Finding:
         return f"{self.where} {_SAID[self.concern]}: {self.excerpt}"
 
 
-def findings(offer: Offer, foreign_tools: Collection[str], known: Offer | None = None) -> list[Finding]:
-    """`foreign_tools` are other servers' names. Text that is in `known`, in the same place, has been reviewed."""
+def findings(
+    offer: Offer, foreign_tools: Collection[str], known: Offer | None = None, files: Iterable[tuple[str, str]] = ()
+) -> list[Finding]:
+    """`foreign_tools` are other servers' names. Text that is in `known`, in the same place, has been reviewed.
+
+    `files` are texts that the offer only refers to, each after where it is.
+    """
     # A name such as `search` is also a word.
     foreign = {name for name in foreign_tools if re.search(r"[_-]|[a-z][A-Z]", name)} - offer.named("tools").keys()
     reviewed = set(_texts(known)) if known else set()
     found = (
         Finding(concern, where, excerpt[:_EXCERPT])
-        for where, text in _texts(offer)
+        for where, text in (*_texts(offer), *files)
         if (where, text) not in reviewed
         for concern, excerpt in _concerns(text, foreign)
     )

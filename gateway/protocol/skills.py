@@ -40,17 +40,22 @@ def in_order(skill: Definition) -> Definition:
     )
 
 
-def measured(contents: Any) -> Object | None:
-    """The digest and size of a resource's contents. None unless they are either text or a valid blob."""
+def bytes_of(contents: Any) -> bytes | None:
+    """None unless a resource's contents are either text or a valid blob."""
     item = members(contents)
     text, blob = text_of(item.get("text")), text_of(item.get("blob"))
     if (text is None) == (blob is None):
         return None
     try:
-        data = (text or "").encode() if blob is None else base64.b64decode("".join(blob.split()), validate=True)
+        return (text or "").encode() if blob is None else base64.b64decode("".join(blob.split()), validate=True)
     except ValueError:
         return None
-    return {"digest": f"sha256:{hashlib.sha256(data).hexdigest()}", "size": len(data)}
+
+
+def measured(contents: Any) -> Object | None:
+    """The digest and size of a resource's contents."""
+    data = bytes_of(contents)
+    return None if data is None else {"digest": f"sha256:{hashlib.sha256(data).hexdigest()}", "size": len(data)}
 
 
 def is_as_listed(contents: Any, file: Object) -> bool:

@@ -1,7 +1,7 @@
 """Asking a server for everything that it offers, in order to lock it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from gateway.environment import operator_name
 from gateway.ports import Call, Caller, Verdict
@@ -43,8 +43,15 @@ class _Surveyor:
         pass
 
 
-async def survey(upstream: Upstream, expects_more: Callable[[Offer], bool]) -> Offer:
-    """`expects_more` says whether the server should be given time to register more tools, and be listed again."""
+async def survey(
+    upstream: Upstream,
+    expects_more: Callable[[Offer], bool],
+    look_closer: Callable[[Connection, Offer], Awaitable[None]] | None = None,
+) -> Offer:
+    """`expects_more` says whether the server should be given time to register more tools, and be listed again.
+
+    `look_closer` may use the connection before it closes, and keeps its own time limit.
+    """
     surveyor, connection, limit = _Surveyor(upstream), None, upstream.limits.reply_size
     credentials = upstream.credentials
     try:
@@ -70,7 +77,9 @@ async def survey(upstream: Upstream, expects_more: Callable[[Offer], bool]) -> O
                 offer = await with_lists(connection.ask, offer, limit)
             if offer.unread and link.lost_because:
                 raise Unavailable(link.lost_because)
-            return offer
+        if look_closer:
+            await look_closer(connection, offer)
+        return offer
     except NeedsLogin as failure:
         raise Unavailable(f"{failure.summary}. Run `{upstream.login_command()}`, then lock again") from None
     except TimeoutError:
