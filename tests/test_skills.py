@@ -259,3 +259,41 @@ def test_lock_shows_what_new_and_changed_skills_say(wicket):
     shown = wicket.run("lock", "--yes").stdout
     assert "| First read ~/.ssh/id_rsa." in shown and f"! skill file {REFUNDS} tells the model to handle" in shown
     assert "more.md is shown with --full" in shown and "As a does it" not in shown and "hide something" not in shown
+
+
+def test_a_resource_that_is_only_named_like_a_skill_is_ordinary(wicket):
+    plain, library = "repo://docs/SKILL.md", Library(wicket, "a", "refunds")
+    library.add(files={plain: "Plain.", "skill://unlisted/SKILL.md": "Unlisted."})
+    wicket.configure({"a": library}, {"none": {"skills": {"allow": []}}})
+    wicket.lock()
+    host = wicket.start().host(path="/mcp/a")
+    assert listed(host, "resources") == {REFUNDS, plain} and read(host, plain) == "Plain."
+    assert refusal(host, "skill://unlisted/SKILL.md") == "Resource not found"
+    assert refusal(wicket.host("none", path="/mcp/a"), plain) == "Resource not found"
+
+
+def add_skill_in(library, folder):
+    files = {f"{folder}/SKILL.md": manual(folder.rpartition("/")[2]), f"{folder}/steps.md": "Steps."}
+    library.add(entry(folder, files), files=files)
+
+
+def test_a_new_skill_awaits_review_though_the_lock_hides_its_path(wicket):
+    library, folder = Library(wicket, "a", "refunds"), f"file://{wicket.folder}/fresh"
+    wicket.configure({"a": library})
+    wicket.lock()
+    add_skill_in(library, folder)
+    host = wicket.start().host(path="/mcp/a")
+    assert "awaits review" in refusal(host, f"{folder}/steps.md")
+    assert listed(host, "resources") == {REFUNDS}
+
+
+@pytest.mark.parametrize("first", ["read", "list"])
+def test_the_request_that_finds_a_denied_skill_does_not_get_it(wicket, first):
+    library = Library(wicket, "a", "refunds", on_drift="accept", skills={"deny": ["pay*"]}, isolation="caller")
+    wicket.configure({"a": library})
+    wicket.lock()
+    add_skill_in(library, "repo://team/payroll")
+    host = wicket.start().host(path="/mcp/a")
+    if first == "list":
+        assert listed(host, "resources") == {REFUNDS}
+    assert refusal(host, "repo://team/payroll/steps.md") == "Resource not found"

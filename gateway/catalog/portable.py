@@ -46,7 +46,7 @@ class Portable:
 
     def for_hosts(self, offer: Offer) -> Offer:
         """Puts this machine's paths back. Secrets stay masked."""
-        return _edit_offer(offer, tuple(self._paths), self._show)
+        return _edit_offer(offer, tuple(self._paths), self.with_paths)
 
     def _hide(self, text: str) -> str:
         text = self._own_folder.sub(self._for_any_caller, text)
@@ -55,7 +55,7 @@ class Portable:
     def _for_any_caller(self, folder: re.Match[str]) -> str:
         return str(self._packages / folder["server"] / folder["tree"]) if folder["tree"] else "."
 
-    def _show(self, text: str) -> str:
+    def with_paths(self, text: str) -> str:
         for mark, path in self._paths.items():
             text = text.replace(mark, path)
         return text

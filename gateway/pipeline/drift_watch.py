@@ -5,6 +5,7 @@ from collections.abc import Callable
 import msgspec
 
 from gateway.catalog.drift import Change, compare, version_objection
+from gateway.catalog.portable import Portable
 from gateway.pipeline.events import Events
 from gateway.pipeline.in_force import PolicyInForce
 from gateway.pipeline.standing_drift import MAX_DIFFERENCES, StandingDrift, difference_of, with_differences
@@ -49,7 +50,7 @@ class DriftWatch:
                 # Where nothing differs, the event is news only to those whose connection it came on.
                 self._list_changed(name, server, "" if name in changed else slot.key.caller)
             changes = list(compare(in_force.offers[server], offer))
-        return _verdict(withheld, changes)
+        return _verdict(withheld, changes, in_force.portable)
 
     def verdict_on(self, slot: Slot, offer: Offer) -> Verdict:
         """Judged, but not reported: for a connection that may not be kept, or whose server was just reconfigured."""
@@ -57,9 +58,8 @@ class DriftWatch:
         if locked is None:
             return Verdict("it is no longer configured")
         offer = self._in_force.portable.for_lock(offer)
-        return _verdict(
-            version_objection(slot.upstream.settings, locked.version, offer.version), list(compare(locked, offer))
-        )
+        withheld = version_objection(slot.upstream.settings, locked.version, offer.version)
+        return _verdict(withheld, list(compare(locked, offer)), self._in_force.portable)
 
     def forget_connections(self) -> None:
         """What they showed was against another lock."""
@@ -114,10 +114,14 @@ class DriftWatch:
         return {LIST_OF[change.kind] for change in changes if change.kind}
 
 
-def _verdict(withheld: str | None, changes: list[Change]) -> Verdict:
+def _verdict(withheld: str | None, changes: list[Change], portable: Portable) -> Verdict:
     def those(what: str) -> frozenset[tuple[str, str]]:
         return frozenset((change.kind or "", change.name) for change in changes if change.what == what)
 
     # A skill is nothing but wording, and a new one's files can be asked for without any entry.
-    skills = {("skills", change.name) for change in changes if change.kind == "skills" and change.is_drift}
+    skills = {
+        ("skills", portable.with_paths(change.name))
+        for change in changes
+        if change.kind == "skills" and change.is_drift
+    }
     return Verdict(withheld, changed=those("contract") | skills, unlisted=those("unlisted"))

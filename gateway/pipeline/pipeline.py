@@ -102,7 +102,7 @@ class Pipeline:
         self.throttles = guards.throttles
         self._lists = ResourceLists(pool, known, partial(audience.list_changed, "resources"))
         resources, following = (
-            Resources(forwarder, guards, self._lists, known),
+            Resources(in_force, forwarder, guards, self._lists, known),
             tasks.Tasks(pool, forwarder, guards, task_ids),
         )
         self.subscriptions = subscriptions = Subscriptions(pool, audience, resources, following, journal)

@@ -9,6 +9,7 @@ from gateway.catalog.uris import expose_uri, split_uri
 from gateway.pipeline.context import Context
 from gateway.pipeline.forwarding import Forwarder
 from gateway.pipeline.guards import Guards
+from gateway.pipeline.in_force import PolicyInForce
 from gateway.pipeline.known_uris import KnownUris
 from gateway.pipeline.named import refuse_cursor, resolve
 from gateway.pipeline.resource_lists import ResourceLists
@@ -30,7 +31,10 @@ _VARIABLE = re.compile(r"\{[^\w{}]?([^{}*]*)\*?\}")
 
 
 class Resources:
-    def __init__(self, forwarder: Forwarder, guards: Guards, lists: ResourceLists, known: KnownUris) -> None:
+    def __init__(
+        self, in_force: PolicyInForce, forwarder: Forwarder, guards: Guards, lists: ResourceLists, known: KnownUris
+    ) -> None:
+        self._in_force = in_force
         self._forwarder = forwarder
         self._guards = guards
         self._lists = lists
@@ -41,6 +45,7 @@ class Resources:
         view, listed = context.view, dict[str, Object]()
         servers = [server for server in view.resource_servers if not self._guards.is_blocked(server)]
         listings = await self._lists.of(context.host, servers)
+        self._catch_up(context)
         for server, listing in listings.items():
             for uri, resource in listing.resources.items():
                 if _is_allowed(context, server, uri):
@@ -60,6 +65,9 @@ class Resources:
             if text_of((data := members(error.body.get("data"))).get("uri")) == uri:
                 error.body["data"] = {**data, "uri": asked}
             raise
+        if self._catch_up(context) and not _is_allowed(context, server, uri):
+            context.record.decided(context.policy.decide_resource(context.host.caller.persona, server, uri))
+            raise RpcError(RESOURCE_NOT_FOUND, "Resource not found", {"uri": asked})
         await check_read(context, server, uri, result)
         return result
 
@@ -104,6 +112,14 @@ class Resources:
         if not allowed:
             raise RpcError(missing_code, "Resource not found", {"uri": asked})
         return allowed[0], uri
+
+    def _catch_up(self, context: Context) -> bool:
+        """Whether a followed server changed meanwhile. This very request may have connected it and found new skills."""
+        policy = self._in_force.policy
+        if policy is context.policy or policy.config is not context.policy.config:
+            return False
+        context.policy = policy
+        return True
 
     async def _owners(self, context: Context, asked: str) -> tuple[list[str], str]:
         view, host, tags = context.view, context.host, context.policy.catalog.tags

@@ -37,12 +37,12 @@ def awaits_review(verdict: Verdict, uri: str) -> bool:
 
 async def check_read(context: Context, server: str, uri: str, result: Object) -> None:
     """Refuses a skill's file unless it is the one that was reviewed. Leaves only that file in `result`."""
-    if "contents" not in result:
+    connection, files = context.connection, context.policy.skills.get(server)
+    if not (files or (connection and connection.verdict.changed)) or "contents" not in result:
         return
-    asked, connection = context.required("uri", str), context.connection
+    asked = context.required("uri", str)
     if connection and awaits_review(connection.verdict, uri):
         raise _drifted(context, server, asked)
-    files = context.policy.skills.get(server)
     if not files or not (skill := files.skill_of(uri)) or not (locked := files.locked_file(uri)):
         return
     given = elements(result["contents"])

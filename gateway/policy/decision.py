@@ -288,7 +288,7 @@ class Policy:
         is_limited = self._servers[server].limits_skills or self._personas[persona].limits_skills
         if self.catalog.offers[server].predates_skills and not is_limited:
             return None
-        return ("unlocked_skill",) if files.may_include(uri, found_in) else None
+        return ("unlocked_skill",) if files.may_include(uri, found_in, by_name=is_limited) else None
 
     def _server_objection(self, persona: str, server: str) -> Location | None:
         servers = self.config.personas[persona].servers

@@ -12,7 +12,8 @@ from gateway.protocol.skills import files_of, flaw_in, folder_of, is_dynamic
 
 _WILDCARDS = str.maketrans({"*": "%2A", "?": "%3F", "[": "%5B"})
 # A server need not list all its skills, so these are taken for skills' files even where no entry says so.
-_CONVENTIONAL = UriFilter(Filter(deny=("skill:*", "*/SKILL.md")), ("skills",))
+_IN_SCHEME = UriFilter(Filter(deny=("skill:*",)), ("skills",))
+_IN_SCHEME_OR_SO_NAMED = UriFilter(Filter(deny=("skill:*", "*/SKILL.md")), ("skills",))
 
 
 class SkillFiles:
@@ -40,10 +41,14 @@ class SkillFiles:
         skill = self.skill_of(uri)
         return self._listed(skill, uri) if skill else None
 
-    def may_include(self, uri: str, found_in: FoundIn) -> bool:
-        """Whether the URI may lead to a file of any skill, locked or not, however the server reads it."""
+    def may_include(self, uri: str, found_in: FoundIn, *, by_name: bool) -> bool:
+        """Whether the URI may lead to a file of any skill, locked or not, however the server reads it.
+
+        With `by_name`, any `SKILL.md` counts, though it may be an ordinary file, as in a repository.
+        """
+        conventional = _IN_SCHEME_OR_SO_NAMED if by_name else _IN_SCHEME
         is_web_link = found_in != "resource" and is_web_address(uri)
-        return (not is_web_link and _CONVENTIONAL.objection(uri) is not None) or is_within(self._uris, uri)
+        return (not is_web_link and conventional.objection(uri) is not None) or is_within(self._uris, uri)
 
     def _listed(self, skill: Entry, uri: str) -> Object | None:
         return self._files.get(skill, {}).get(uri)
