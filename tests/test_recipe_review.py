@@ -141,6 +141,14 @@ def test_a_folder_stays_where_it_was_first_put(tmp_path):
     assert proposed_recipes(setup_with({"npm": MEMORY}, tmp_path), lock)["s"].parsed().env == env
 
 
+def test_callers_do_not_share_a_folder_once_the_server_is_no_longer_shared(tmp_path):
+    recipes = proposed_recipes(setup_with({"npm": MEMORY, "isolation": "shared"}, tmp_path), Lock(1, {}))
+    setup, lock = setup_with({"npm": MEMORY}, tmp_path), Lock(2, {"s": OFFER}, recipes)
+    own = {"MEMORY_FILE_PATH": "${caller_dir}/memory.jsonl"}
+    assert PolicyInForce(setup, lock).setup.config.servers["s"].env == own
+    assert proposed_recipes(setup, lock)["s"].parsed().env == own
+
+
 def test_lock_shows_what_a_recipe_widens_before_it_holds(wicket):
     def classes():
         return {row["upstream_name"]: (row["class"], row["classed_by_recipe"]) for row in wicket.json("tools")}

@@ -62,23 +62,27 @@ class AppliedRecipe:
         started = started_as(server, self.name)
         own_args = started.args if started else None
         is_remote = server.url is not None or (started is not None and started.kind == "url")
-        changed: dict[str, Any] = {}
+        isolation = self._isolation()
+        changed: dict[str, Any] = {"isolation": isolation}
         if own_args is not None and not _options_in(own_args) & _options_in(recipe_named(self.name).no_args_with):
-            changed["args"] = (*server.args, *_args_to_add(self.reviewed.args, own_args))
+            added = _args_to_add(self.reviewed.args, own_args)
+            changed["args"] = (*server.args, *(_in_own_folder(word, isolation) for word in added))
         if not is_remote:
-            changed["env"] = self.reviewed.env | server.env
+            env = {name: _in_own_folder(value, isolation) for name, value in self.reviewed.env.items()}
+            changed["env"] = env | server.env
         if server.npm or server.pypi:
             changed["constraints"] = self.reviewed.constraints
         if server.url is None:
             changed["concurrent_writes"] = min(version.concurrent_writes or 1 for version in versions)
-        isolation = min((version.isolation or "caller" for version in versions), key=_STRICTEST_FIRST.index)
-        if isolation != "shared" or _can_be_shared(server):
-            changed["isolation"] = isolation
         for name in server.model_fields_set - {"args", "env"}:
             changed.pop(name, None)
-        if changed.get("isolation", server.isolation) == "shared":
-            changed = {name: _in_server_dir(value) for name, value in changed.items()}
         return {name: value for name, value in changed.items() if value != getattr(server, name)}
+
+    def _isolation(self) -> str:
+        wanted = min((one.isolation or "caller" for one in (self.shipped, self.reviewed)), key=_STRICTEST_FIRST.index)
+        if "isolation" in self.server.model_fields_set or (wanted == "shared" and not _can_be_shared(self.server)):
+            return self.server.isolation
+        return wanted
 
 
 def recipe_for(server: Server, reviewed: ReviewedRecipe | None) -> AppliedRecipe | None:
@@ -137,10 +141,8 @@ def _can_be_shared(server: Server) -> bool:
     return not (server.is_personal or server.roots == "host" or server.names_caller_dir)
 
 
-def _in_server_dir(value: Any) -> Any:
-    """A server that every caller shares has no `${caller_dir}`."""
-    if isinstance(value, dict):
-        return {name: _in_server_dir(item) for name, item in value.items()}
-    if isinstance(value, tuple):
-        return tuple(map(_in_server_dir, value))
-    return value.replace("${caller_dir}", "${server_dir}") if isinstance(value, str) else value
+def _in_own_folder(text: str, isolation: str) -> str:
+    """A shared server has no `${caller_dir}`, and callers who are kept apart must not meet in `${server_dir}`."""
+    if isolation == "shared":
+        return text.replace("${caller_dir}", "${server_dir}")
+    return text.replace("${server_dir}", "${caller_dir}")
