@@ -53,6 +53,8 @@ def test_filesystem(wicket):
     (record,) = eventually(lambda: wicket.records(rule="servers.files.recipe.filesystem.rules.0"))
     assert record["decision"] == "deny"
     assert wicket.records("intent", name="files__write_file")[0]["args"] == {"path": f"{folder}/a.txt"}
+    for path in (".env.example", ".gitignore"):
+        admin.text("files__write_file", path=path, content="ordinary")
     assert "Git runs" in admin.refusal("files__move_file", source="a.txt", destination=".git/config")
     assert {"files__edit_file", "files__write_file"} & wicket.host("writer").tools().keys() == {"files__edit_file"}
 
@@ -84,14 +86,41 @@ def test_fetch(wicket):
     assert not [prompt for prompt in reader.result("prompts/list")["prompts"] if prompt["name"].startswith("fetch")]
 
 
+def is_caught(recipe, rule, **arguments):
+    return compile_condition(recipe_named(recipe).settings.rules[rule].when)({"args": arguments})
+
+
+def test_what_the_filesystem_rules_make_of_paths():
+    ordinary = [".env.example", "app/.env.local.sample", ".ENV.template", ".gitignore", ".github/ci.yml", "a.env.py"]
+    secret = [".env", "a/.ENV.local", ".env/.", ".env/a.example/..", ".env.example/../.env", ".env.example.bak"]
+    secret += [r"C:\a\.env::$DATA", ".ssh/a.example", "~/.git-credentials", "~/.kube/config", ".pypirc", ".pgpass"]
+    assert [path for path in ordinary + secret if is_caught("filesystem", 0, path=path)] == secret
+    in_git = [".git", "a/.GIT/config", ".git::$INDEX_ALLOCATION/config"]
+    assert [path for path in ordinary + in_git if is_caught("filesystem", 1, path=path)] == in_git
+
+
+@pytest.mark.parametrize("key", ["target", "revision", "branch_name", "base_branch", "contains", "not_contains"])
+def test_no_option_passes_as_a_branch(key):
+    assert [is_caught("git", 0, **{key: value}) for value in ("--force", "a-b", None)] == [True, False, False]
+
+
+def test_a_blank_page_is_no_local_file():
+    assert [is_caught("playwright", 1, url=url) for url in ("about:blank", "about:blank.html")] == [False, True]
+
+
+@pytest.mark.parametrize(("stage", "writes"), [("$out", True), ("$merge", True), ("$match", False)])
+def test_a_stage_that_writes_is_seen_in_an_export_too(stage, writes):
+    query, find = {"pipeline": [{"$limit": 1}, {stage: "copy"}]}, {"name": "find", "arguments": {}}
+    assert is_caught("mongodb", 0, **query) == writes
+    assert is_caught("mongodb", 0, exportTarget=[find], **query) == writes
+    assert is_caught("mongodb", 0, exportTarget=[find, {"name": "aggregate", "arguments": query}]) == writes
+
+
 def test_what_the_fetch_rules_make_of_addresses():
-    rules = recipe_named("fetch").settings.rules
     public = ["https://example.com", "HTTP://a.example.org:8080/x?to=b.local", "https://local.example.com/@a"]
     private = ["http://10.0.0.1/", "http://[::1]/", "http://0x7f.0x1/", "http://2130706433", "http://wiki/"]
     private += ["http://a.internal:80", "http://a.LOCAL./", "http://example.com@wiki/", "file:///tmp/a"]
-    denied = [
-        url for url in public + private if any(compile_condition(rule.when)({"args": {"url": url}}) for rule in rules)
-    ]
+    denied = [url for url in public + private if any(is_caught("fetch", rule, url=url) for rule in (0, 1))]
     assert denied == private
 
 
@@ -103,7 +132,7 @@ def test_playwright(wicket):
     }
     assert "browser__browser_run_code_unsafe" not in wicket.host().tools()
     assert "Leave out" in writer.refusal("browser__browser_snapshot", filename="page.txt")
-    assert "http or https" in writer.refusal("browser__browser_navigate", url="about:blank")
+    assert "http or https" in writer.refusal("browser__browser_navigate", url="file:///page.txt")
 
 
 def test_a_server_that_keeps_nothing_in_memory_gets_no_note_of_losing_it(wicket):

@@ -11,7 +11,7 @@ settings:
   audit_args: [repo_path, branch_name, revision, target]
   rules:
     - when: |
-        ["target", "revision", "branch_name"]
+        ["target", "revision", "branch_name", "base_branch", "contains", "not_contains"]
         .exists(key, key in args && type(args[key]) == string && args[key].startsWith("-"))
       then: deny
       reason: Name a branch or a commit, not an option.

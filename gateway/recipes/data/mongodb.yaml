@@ -21,9 +21,12 @@ settings:
   concurrent_writes: 8   # the database orders writes itself
   audit_args: [database, collection, projectId, clusterName]   # not `connectionString`, which holds a password
   rules:
-    # The server calls both tools reads. MongoDB takes these stages only at the top level of a pipeline.
-    - tools: [aggregate, aggregate-db]
-      when: args.pipeline.exists(stage, "$out" in stage || "$merge" in stage)
+    # The server calls these tools reads. MongoDB takes these stages only at the top level of a pipeline.
+    # The tested version refuses them in `export` itself, but another may not.
+    - tools: [aggregate, aggregate-db, export]
+      when: |
+        (has(args.exportTarget) ? args.exportTarget.map(target, target.arguments) + [args] : [args])
+        .exists(query, has(query.pipeline) && query.pipeline.exists(stage, "$out" in stage || "$merge" in stage))
       then: destructive
       reason: "`$out` and `$merge` overwrite a collection."
     # The name of an option can be percent-encoded.

@@ -30,6 +30,6 @@ settings:
     - when: has(args.filename) || has(args.paths)
       then: deny
       reason: Leave out `filename` and `paths`. They name files on the gateway's machine.
-    - when: has(args.url) && !args.url.matches("^(?i:https?)://")
+    - when: has(args.url) && !args.url.matches("^((?i:https?)://|about:blank$)")
       then: deny
       reason: Give an http or https address.
