@@ -126,6 +126,7 @@ def test_the_operators_own_settings_win():
         ({"npm": "@modelcontextprotocol/server-filesystem@2026.8.31", "args": ["/docs"]}, False, []),
         ({"npm": MEMORY}, False, ["${caller_dir}/memory.jsonl"]),
         ({"npm": MEMORY, "isolation": "shared"}, False, ["${server_dir}/memory.jsonl"]),
+        ({"npm": MEMORY, "sandbox": {"network": False}}, False, ["${caller_dir}/memory.jsonl"]),
         ({"npm": MEMORY}, True, []),
         (command(f"npx {MEMORY}"), False, []),
     ],
@@ -139,6 +140,15 @@ def test_a_folder_stays_where_it_was_first_put(tmp_path):
     env = {"MEMORY_FILE_PATH": "${caller_dir}/earlier.jsonl"}
     lock = Lock(2, {"s": OFFER}, {"s": ReviewedRecipe("memory", {"env": env})})
     assert proposed_recipes(setup_with({"npm": MEMORY}, tmp_path), lock)["s"].parsed().env == env
+
+
+@pytest.mark.parametrize("tree", ["packages/s/0123456789abcdef", "servers/s/callers/a.packages/1-0123456789abcdef"])
+def test_no_folder_is_chosen_over_data_that_no_gateway_has_reported_yet(tmp_path, tree):
+    setup = setup_with({"npm": MEMORY}, tmp_path)
+    (folder := setup.config.state_dir / tree).mkdir(parents=True)
+    assert proposed_recipes(setup, Lock(1, {}))["s"].parsed().env
+    (folder / "memory.jsonl").write_text("{}")
+    assert not proposed_recipes(setup, Lock(1, {}))["s"].parsed().env
 
 
 def test_callers_do_not_share_a_folder_once_the_server_is_no_longer_shared(tmp_path):

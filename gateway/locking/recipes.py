@@ -10,7 +10,7 @@ from gateway.catalog.lock import Lock
 from gateway.config.loading import Setup
 from gateway.config.servers import Server
 from gateway.config.supply import Spec
-from gateway.packages.changes import marked_copies
+from gateway.packages.changes import changes_in
 from gateway.policy.decision import Policy
 from gateway.protocol.offer import Definition
 from gateway.recipes.applying import AppliedRecipe, grouped, names_folder, recipe_for
@@ -118,11 +118,13 @@ def _fitted(recipe: AppliedRecipe, *, has_no_data: bool) -> RecipeSettings:
 
 
 def _takes_folders(setup: Setup, name: str) -> bool:
-    """A `command` may have data wherever it is installed, and a sandbox would not let a server reach the folder."""
-    server = setup.config.servers[name]
-    if Spec.of(server) is None or server.sandbox:
+    """A `command` may have data wherever it is installed. A package may have it in its tree, or in a caller's copy."""
+    if Spec.of(setup.config.servers[name]) is None:
         return False
-    return not marked_copies(LastingFolders.all_for_packages(open_state(setup.config), name))
+    state = open_state(setup.config)
+    homes = (state.packages / name, *LastingFolders.all_for_packages(state, name))
+    trees = (tree for home in homes for tree in home.glob("*/") if not tree.name.startswith("draft"))
+    return not any(map(changes_in, trees))
 
 
 def _compared_with_tested(server: Server, recipe: str) -> int | None:
