@@ -3,10 +3,11 @@
 import json
 import subprocess
 import sys
+import threading
 
 import pytest
 
-from tests.support.front import front_of
+from tests.support.front import front_of, on
 from tests.support.hosts import ACCEPTED, FORM, SESSION, STATELESS
 from tests.support.servers import ROOT
 
@@ -57,6 +58,15 @@ def test_a_session_host_is_asked_by_a_server_that_was_locked_as_stateless(gatewa
     assert gateway.records("drift") == []
 
 
+def test_a_tool_that_returns_input_required_gets_the_stateless_era_and_no_write_is_repeated(gateway):
+    host = gateway.host("other", SESSION, capabilities=ASKABLE, answer=answer)
+    assert host.text("http__confirm") == "Ada"
+    assert "Outcome unknown" in host.refusal("http__write")
+    assert (gateway.folder / "http/writes").read_text().split() == [SESSION]
+    assert host.text("http__write") == host.text("http__ask") == "Ada"
+    assert "needs `era: stateless`" in host.refusal("stdio__confirm")
+
+
 def test_hosts_that_need_no_session_keep_the_stateless_connection(gateway):
     askable = gateway.host("admin", SESSION, capabilities=ASKABLE)
     assert askable.text("http__era") == SESSION
@@ -86,3 +96,41 @@ def test_a_followed_servers_list_change_is_passed_on_although_nothing_differs(ga
     with host.listening() as events:
         host.call("followed__announce", method="notifications/tools/list_changed")
         assert next(events)["method"] == "notifications/tools/list_changed"
+
+
+def both_eras(wicket, name, meddle):
+    """A stateless puppet, with a front that takes `initialize` for it. `meddle` comes first."""
+    greeting = {"protocolVersion": SESSION, "capabilities": {"tools": {}}, "serverInfo": {"version": "1.0.0"}}
+    session = {"initialize": {"result": greeting}, "notifications/initialized": 202}
+    puppet = wicket.puppet(name, "stateless", "json")
+    return front_of(wicket, puppet, lambda sent: meddle(sent) or session.get(sent.get("method")))
+
+
+def test_neither_a_slow_start_nor_a_passing_fault_decides_the_era(wicket):
+    awake, faults = threading.Event(), iter([502])
+
+    def start_slowly(sent):
+        if sent.get("method") == "initialize":
+            awake.set()
+        awake.wait()
+
+    servers = {"slow": both_eras(wicket, "slow", start_slowly)}
+    servers["shaky"] = both_eras(wicket, "shaky", lambda _: next(faults, None))
+    locked = json.loads((wicket.configure(servers).lock().folder / "wicket.lock").read_text())["servers"]
+    assert [locked[name]["protocol"] for name in servers] == [STATELESS, STATELESS]
+
+
+def test_replicas_that_forget_a_session_at_once_are_spoken_to_without_one(wicket):
+    modern = wicket.puppet("modern", "stateless", "json")
+    front = front_of(wicket, modern)
+    host = wicket.serve({"p": front}).host("admin", SESSION, capabilities=ASKABLE)
+    # The front hands `initialize` to a replica that no later request reaches.
+    older, address = wicket.puppet("older", "session", "json"), modern.entry["url"]
+
+    def balance(sent):
+        front.target = older.entry["url"] if sent.get("method") == "initialize" else address
+        return on("notifications/initialized", 404)(sent)
+
+    front.meddle = balance
+    assert host.text("p__recall") == "null"
+    assert len(older.seen("initialize")) == 1

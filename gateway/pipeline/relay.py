@@ -14,6 +14,7 @@ from gateway.pipeline.record import CallRecord
 from gateway.pipeline.refusal import OUTCOME_UNKNOWN, LoginRefusal, Refusal
 from gateway.ports import Call, Host
 from gateway.protocol.capabilities import Capabilities
+from gateway.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
 from gateway.protocol.rawjson import Object
 from gateway.sanitising.masking import cut
 from gateway.upstreams.connection import Connection
@@ -29,6 +30,8 @@ T = TypeVar("T")
 
 # A call with a short `timeout` still gives a cold server this long to start.
 _MIN_START_WAIT = 15
+# All that the Python SDK says when a handler returns `input_required` in a session.
+_UNFIT_FOR_SESSION = "Handler returned an invalid result"
 
 
 class Relay:
@@ -82,6 +85,11 @@ class Relay:
                     if self._turn_wanted:
                         await self._queue_for_turn(slot)
                     return await work()
+                except RpcError as error:
+                    if not self._change_era_after(error) or is_retry:
+                        raise
+                    self.deadline.stop()
+                    is_retry = True
                 except UpstreamFailure as failure:
                     self.deadline.stop()
                     if failure.is_transient and self.slot:
@@ -196,12 +204,37 @@ class Relay:
         assert turns
         self.connection.link.after_late_reply(turns.give_back)
 
+    def _change_era_after(self, error: RpcError) -> bool:
+        """Learns which era an entry needs on a server of both. True if the request should be sent again."""
+        upstream, entry = self.upstream, self.entry
+        if entry is None or not self._may_have_run or not upstream.dialect.stateless:
+            return False
+        if self.connection.is_stateless:
+            if error.code == INVALID_REQUEST:
+                # The SDK answers so to `ctx.elicit` without a session, so the guess below was wrong.
+                upstream.stateless_entries.discard((entry.kind, entry.name))
+            return False
+        if (error.code, str(error)) != (INTERNAL_ERROR, _UNFIT_FOR_SESSION):
+            return False
+        if upstream.settings.url is None and upstream.keeps_state:
+            # The other era is another process, which lacks what this caller's earlier calls left in memory.
+            step = f"If it asks by returning `input_required`, the server needs `era: stateless`.{self._help()}"
+        else:
+            upstream.stateless_entries.add((entry.kind, entry.name))
+            if self.is_read:
+                return True
+            step = "It may need the stateless era of MCP, which further calls will use."
+        aftermath = "" if self.is_read else f" {OUTCOME_UNKNOWN}"
+        raise Refusal("upstream_error", f"{entry.exposed} failed in a session: {error}. {step}{aftermath}")
+
     def _take_slot(self) -> None:
         self._leave_slot()
         # A reload may have replaced the server since the call was admitted.
         if not self._has_turn:
             self.upstream = self._pool.upstreams.get(self.upstream.name, self.upstream)
-        self.slot = self._pool.slot_for(self.upstream, self.host)
+        entry, stateless = self.entry, self.upstream.stateless_entries
+        avoids_session = bool(stateless and entry and (entry.kind, entry.name) in stateless)
+        self.slot = self._pool.slot_for(self.upstream, self.host, avoids_session=avoids_session)
         self.slot.users += 1
         if not self.is_read:
             writer = self.slot.key.writer(self.host.caller)

@@ -1,8 +1,9 @@
 """Finding out which era and transport a server speaks, without any call that has side effects."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from decimal import InvalidOperation
 from typing import Any
 
@@ -29,6 +30,8 @@ from gateway.upstreams.link import Link
 
 # Some servers ignore a method that they do not know.
 _PROBE_SECONDS = 5
+# A server that has answered `initialize` is awake, so an earlier request gets only this much longer.
+_GRACE_SECONDS = 0.5
 _WRONG_TRANSPORT = (400, 404, 405)
 
 
@@ -40,6 +43,8 @@ class Dialect:
     sse: bool
     # Whether a stateless server may hold sessions as well. Only trying tells, as `server/discover` does not say.
     has_sessions: bool = True
+    # Whether it has answered `server/discover` late, so that its silence says nothing of its era.
+    is_slow: bool = field(default=False, compare=False)
 
 
 class _NotThatEra(Exception):
@@ -68,6 +73,8 @@ async def connect(
         attempts.insert(0 if dialect.sse else len(attempts), (False, True))
 
     link, link_is_sse, causes = None, False, list[Exception]()
+    discovery: asyncio.Task[Offer] | None = None
+    began = time.monotonic()
     try:
         for number, (stateless, sse) in enumerate(attempts, 1):
             if sse and causes and not all(map(_suggests_sse, causes[-2:])):
@@ -82,13 +89,27 @@ async def connect(
                     link, link_is_sse = new_link(sse), sse
                     await link.transport.open(link)
                 patience = min(_PROBE_SECONDS, settings.start_timeout / 2) if is_probe else None
-                offer = await _greet(link, capabilities, patience, stateless=stateless)
+                if not stateless:
+                    greeting: Awaitable[Offer] = _initialize(link, capabilities)
+                elif is_probe and not dialect.is_slow:
+                    # It is left running while a session is tried, as the server may only be slow to start.
+                    discovery = asyncio.create_task(_discover_despite_a_fault(link))
+                    greeting = asyncio.shield(discovery)
+                else:
+                    greeting, patience = _discover_despite_a_fault(link), None
+                offer = await _greet(link, greeting, patience, stateless=stateless)
+                has_time_to_restart = time.monotonic() - began < settings.start_timeout / 3
+                if discovery and not (stateless or sse) and has_time_to_restart and await _succeeds(discovery):
+                    dialect.is_slow = True
+                    raise _NotThatEra(Unavailable("it was slow to start"))
                 if is_probe and not stateless and not link.transport.holds_state:
                     # With no session id, an answer could not find its way back to the call that asked.
                     raise _NotThatEra(Unavailable("it keeps no sessions"))
             except (RpcError, _NotThatEra, UpstreamFailure) as error:
                 cause = error.cause if isinstance(error, _NotThatEra) else error
                 may_go_on = _says_wrong_dialect(error, link, settings) or (is_probe and _may_be_the_method(error))
+                # Replicas with no affinity forget a session at once, yet serve stateless requests.
+                may_go_on |= is_trial and number == 1 and link is not None and link.lost_because is not None
                 if not may_go_on or (number > 1 and link and link.lost_because):
                     raise _refused(cause) from None
                 causes.append(cause)
@@ -104,6 +125,8 @@ async def connect(
         # That it lacks the other era's handshake is the least telling of its answers.
         raise _refused(min(errors, key=lambda error: error.code == METHOD_NOT_FOUND, default=causes[0]))
     finally:
+        if discovery and not discovery.cancel() and not discovery.cancelled():
+            discovery.exception()
         if link:
             await asyncio.shield(link.close())
 
@@ -125,17 +148,30 @@ async def discover(link: Link) -> Offer:
     return _offer(STATELESS, dig(result, "_meta", SERVER_INFO) or dig(result, "serverInfo"), result)
 
 
-async def _greet(link: Link, capabilities: Capabilities, patience: float | None, *, stateless: bool) -> Offer:
+async def _discover_despite_a_fault(link: Link) -> Offer:
+    """One passing fault, such as a proxy's 502, must not decide a server's era."""
+    try:
+        return await discover(link)
+    except Interrupted:
+        if link.lost_because:
+            raise
+        return await discover(link)
+
+
+async def _succeeds(discovery: asyncio.Task[Offer]) -> bool:
+    await asyncio.wait([discovery], timeout=_GRACE_SECONDS)
+    return discovery.done() and discovery.exception() is None
+
+
+async def _greet(link: Link, greeting: Awaitable[Offer], patience: float | None, *, stateless: bool) -> Offer:
     try:
         async with asyncio.timeout(patience):
-            if not stateless:
-                return await _initialize(link, capabilities)
-            offer = await discover(link)
+            offer = await greeting
     except TimeoutError:
         raise _NotThatEra(Interrupted("it did not answer the handshake")) from None
     except Unavailable as error:
         raise _NotThatEra(error) if stateless and type(error) is Unavailable else error from None
-    link.revision = STATELESS
+    link.revision = offer.protocol
     return offer
 
 

@@ -34,10 +34,11 @@ class Pool:
         self._observer = observer
         self._closing, self._retiring = Background(), Background()
 
-    def slot_for(self, upstream: Upstream, host: Host) -> Slot:
+    def slot_for(self, upstream: Upstream, host: Host, *, avoids_session: bool = False) -> Slot:
         if self.blocked and ("server", upstream.name) in self.blocked:
             raise Unavailable("it is blocked")
-        key = key_for(upstream, host)
+        is_stateless = avoids_session and upstream.dialect.stateless
+        key = _stateless_key(upstream, host) if is_stateless else key_for(upstream, host)
         if upstream is not self.upstreams.get(upstream.name):
             raise Unavailable("it was reconfigured just now")
         slot = self.slots.get(key)

@@ -69,6 +69,8 @@ class Upstream:
         self.limits = setup.config.limits
         stateless = {"session": False, "stateless": True}.get(settings.era, stateless) and settings.transport != "sse"
         self.dialect = Dialect(stateless, sse=settings.transport == "sse", has_sessions=settings.era != "stateless")
+        # The kinds and names of catalog entries that have failed in a session for want of the stateless era.
+        self.stateless_entries: set[tuple[str, str]] = set()
         self.stderr: deque[str] = deque(maxlen=_STDERR_LINES)
         # Why the last attempt to reach it failed, if it did.
         self.failure: str | None = None

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
-from mcp.types import SamplingMessage, TextContent, ToolAnnotations
+from mcp.types import InputRequiredResult, SamplingMessage, TextContent, ToolAnnotations
 from pydantic import BaseModel
 
-server = MCPServer("both", version="1.0.0", log_level="ERROR")
+server = MCPServer("both", version="1.0.0", log_level="CRITICAL")
 read = server.tool(annotations=ToolAnnotations(read_only_hint=True), structured_output=False)
 
 
@@ -37,6 +37,21 @@ async def sample(ctx: Context) -> str:
 @read
 async def era(ctx: Context) -> str:
     return ctx.request_context.protocol_version
+
+
+@read
+async def confirm(ctx: Context) -> str | InputRequiredResult:
+    if ctx.input_responses:
+        return ctx.input_responses["who"].content["name"]
+    params = {"message": "Who?", "requestedSchema": Person.model_json_schema()}
+    return InputRequiredResult(input_requests={"who": {"method": "elicitation/create", "params": params}})
+
+
+@server.tool(structured_output=False)
+async def write(ctx: Context) -> str | InputRequiredResult:
+    with Path(sys.argv[1], "writes").open("a") as writes:
+        print(ctx.request_context.protocol_version, file=writes)
+    return await confirm(ctx)
 
 
 with Path(sys.argv[1], "starts").open("a") as starts:

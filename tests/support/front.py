@@ -15,7 +15,7 @@ class Front:
     """
 
     def __init__(self, puppet, meddle=lambda _: None, *, encoding=None, is_sticky=False):
-        self.meddle = meddle
+        self.meddle, self.target = meddle, puppet.entry["url"]
         stopped, numbers, cookies, front = threading.Event(), itertools.count(1), {}, self
         self._stopped, self._http = stopped, httpx2.Client(trust_env=False)
 
@@ -36,7 +36,7 @@ class Front:
                     self.pass_on(body, session)
 
             def pass_on(self, body, session):
-                reply = front._http.post(puppet.entry["url"], content=body, headers=self.headers.items())
+                reply = front._http.post(front.target, content=body, headers=self.headers.items())
                 headers = {}
                 if begun := reply.headers.get("Mcp-Session-Id"):
                     headers["Mcp-Session-Id"] = begun
