@@ -57,6 +57,7 @@ def wicket(request, tmp_path_factory):
         {"p": server},
         personas={"seeker": {"catalog": "search"}},
         hooks=[{"use": "unlucky:Thirteen"}],
+        approvals={"wait": "10ms"},
         ignore_args=request.param,
         tests=[{"persona": "admin", "tool": "p__typed", "args": {"force": "True", "x": None}, "expect": "deny"}],
     )
