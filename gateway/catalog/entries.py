@@ -48,6 +48,8 @@ class Entry:
     # The recipe that gave it its class, if one did.
     classed_by: str | None = None
     checks_args: bool = True
+    # Whether another tool gives a different output schema the same `$id`.
+    has_clashing_schema: bool = False
 
     @cached_property
     def mended(self) -> Mended:
@@ -77,6 +79,8 @@ class Entry:
     def shown(self) -> Definition:
         """The definition in a form that clients take, with the configuration's overrides."""
         shown = self.mended.definition | ({} if self.description is None else {"description": self.description})
+        if self.has_clashing_schema:
+            shown.pop("outputSchema", None)
         if self.fixed and isinstance(schema := shown.get("inputSchema"), dict):
             shown["inputSchema"] = schema = dict(schema)
             schema["properties"] = {name: item for name, item in schema["properties"].items() if name not in self.fixed}
@@ -108,6 +112,7 @@ class Catalog:
             server: list(_entries(config, server, offer, self.recipes[server])) for server, offer in self.offers.items()
         }
         self.tools = [entry for entries in self.by_server.values() for entry in entries if entry.kind == "tools"]
+        _mark_clashing_schemas(self.tools)
         self.index: ToolIndex | None = None
         self._indexing = threading.Lock()
 
@@ -141,6 +146,18 @@ def _entries(config: Config, server: str, offer: Offer, recipe: AppliedRecipe | 
             if overrides[name]:
                 _override(entry, overrides[name])
             yield entry
+
+
+def _mark_clashing_schemas(tools: list[Entry]) -> None:
+    """The TypeScript client keeps schemas by `$id`, and would check one tool's results against the other's."""
+    by_id: dict[str, list[Entry]] = {}
+    for tool in tools:
+        if isinstance(schema := tool.definition.get("outputSchema"), dict) and "$id" in schema:
+            by_id.setdefault(str(schema["$id"]), []).append(tool)
+    for first, *others in by_id.values():
+        if any(other.definition["outputSchema"] != first.definition["outputSchema"] for other in others):
+            for tool in (first, *others):
+                tool.has_clashing_schema = True
 
 
 def _override(entry: Entry, overrides: list[ToolSettings]) -> None:

@@ -96,6 +96,8 @@ def _flaws_of(policy: Policy, entry: Entry) -> Iterator[str]:
     elif objection is None:
         if entry.mended.notes:
             yield f"has a form that clients refuse, so {', and '.join(entry.mended.notes)}"
+        if entry.has_clashing_schema:
+            yield "is listed without its output schema, as another tool's has the same `$id`"
         if entry.kind == "tools" and (ignored := policy.check_for(entry).ignored):
             yield f"has parts in its input schema that cannot be used, and are ignored: {', '.join(ignored)}"
 

@@ -1,6 +1,7 @@
 """Reading a server's lists as far as they can be read."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from decimal import InvalidOperation
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from gateway.protocol.rawjson import Object, as_utf8, decode_exactly, elements, 
 from gateway.protocol.skills import in_order
 from gateway.sanitising.masking import cut
 from gateway.upstreams.failures import Forbidden, Rejected, Unavailable, UpstreamFailure
+
+log = logging.getLogger(__name__)
 
 Ask = Callable[[str, Object], Awaitable[tuple[Object, int]]]
 
@@ -84,7 +87,7 @@ async def with_lists(ask: Ask, offer: Offer, size_limit: int) -> Offer:
             items, problem = [], cut(str(error), 500) if is_declared or not isinstance(error, RpcError) else None
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
             items, problem = [], cut(str(error), 500)
-        lists[kind] = _definitions(kind, items)
+        lists[kind] = _definitions(offer.name, kind, items)
         if problem:
             unread[kind] = problem
     if unread and not any(lists.values()):
@@ -100,17 +103,23 @@ def filled_from(earlier: Offer, offer: Offer) -> Offer:
     return offer
 
 
-def _definitions(kind: Kind, items: list[Any]) -> list[Definition]:
-    try:
-        definitions = [decode_exactly(as_utf8(bytes(item))) for item in items]
-    except InvalidOperation:
-        raise UpstreamFailure(f"a number in its {kind} is out of range") from None
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise UpstreamFailure(f"it could not list its {kind}", cut(str(error), 500)) from None
+def _definitions(server: str, kind: Kind, items: list[Any]) -> list[Definition]:
+    """One that cannot be read costs only itself. If it is locked, it then counts as not offered."""
     named: dict[str, Definition] = {}
-    for definition in definitions:
-        if isinstance(definition, dict) and isinstance(name := definition.get(NAME_FIELD[kind]), str):
-            named.setdefault(name, in_order(definition) if kind == "skills" else definition)
+    for item in items:
+        try:
+            definition = decode_exactly(as_utf8(bytes(item)))
+        except InvalidOperation:
+            problem = "a number in it is out of range"
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            problem = f"it cannot be read ({cut(str(error), 200)})"
+        else:
+            if isinstance(definition, dict) and isinstance(name := definition.get(NAME_FIELD[kind]), str):
+                named.setdefault(name, in_order(definition) if kind == "skills" else definition)
+                continue
+            problem = f"it has no {NAME_FIELD[kind]}"
+        start = cut(bytes(item).decode(errors="replace"), 100)
+        log.warning("One of the %s of %s is left out, as %s: %s", kind, server, problem, start)
     return [named[name] for name in sorted(named)]
 
 

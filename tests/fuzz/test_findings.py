@@ -76,7 +76,7 @@ def test_a_number_out_of_range_is_explained_wherever_it_must_be_read_exactly(wic
     message = host.message("tools/call", {"name": "p__echo", "arguments": {"n": "HUGE"}})
     assert "out of range" in text_of(host.post(message, json.dumps(message).replace('"HUGE"', HUGE)).json()["result"])
     puppet.change(raw={"tools/list": json.dumps({"tools": [tool("a", n="HUGE")]}).replace('"HUGE"', HUGE)})
-    assert "in its tools is out of range" in wicket.run("lock", "--yes", status=1).stderr
+    assert "is left out, as a number in it is out of range" in wicket.run("lock", "--yes").stderr
     puppet.change(raw={"initialize": f'{{"protocolVersion":"2025-11-25","capabilities":{{"a":{HUGE}}}}}'})
     assert "in its capabilities is out of range" in wicket.run("lock", "--yes", status=1).stderr
 
