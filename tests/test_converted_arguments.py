@@ -27,7 +27,8 @@ SCHEMA = {
     "$defs": {"point": {"type": "object", "properties": {"y": {"type": "number"}}, "required": ["y"]}},
 }
 MIRRORED = {"type": "object", "properties": {"n": {"type": "integer", "x-mcp-header": "N"}}}
-UNTYPED = {"type": "object", "properties": {"force": {"type": "bool"}}}
+UNTYPED = {"type": "object", "properties": {"force": {"type": "bool"}, "n": {"type": "int"}, "x": {"type": "int"}}}
+BARE = {"type": "object", "properties": {"force": "boolean", "n": "how many"}}
 HOOK = """
 from gateway.hooks import Denied, Hook
 
@@ -42,7 +43,11 @@ class Thirteen(Hook):
 def wicket(request, tmp_path_factory):
     wicket = Gateway(tmp_path_factory.mktemp("gateway"))
     tools = [tool(name, inputSchema=SCHEMA) for name in ("typed", "lax", "fixed")]
-    tools += [tool("mirror", inputSchema=MIRRORED), tool("untyped", inputSchema=UNTYPED)]
+    tools += [
+        tool("mirror", inputSchema=MIRRORED),
+        tool("untyped", inputSchema=UNTYPED),
+        tool("bare", inputSchema=BARE),
+    ]
     server = {
         **wicket.puppet(transport="json", tools=tools).entry,
         "audit_args": ["n", "force"],
@@ -59,6 +64,7 @@ def wicket(request, tmp_path_factory):
         hooks=[{"use": "unlucky:Thirteen"}],
         approvals={"wait": "10ms"},
         ignore_args=request.param,
+        approvals={"wait": "10ms"},
         tests=[{"persona": "admin", "tool": "p__typed", "args": {"force": "True", "x": None}, "expect": "deny"}],
     )
     wicket.close()
@@ -157,3 +163,17 @@ def test_an_unchecked_tool_is_still_held_to_what_rules_read(wicket):
     sent = {"text": "far too long", "x": None, "more": 1}
     assert forwarded(wicket.host(), "p__lax", **sent) == sent
     assert "Invalid arguments" in wicket.host().refusal("p__lax", force="yes")
+
+
+def test_a_misspelt_type_holds_for_what_rules_read(wicket):
+    host = wicket.host()
+    for sent in ({"force": "yes"}, {"force": 1}, {"n": "099"}):
+        assert "Invalid arguments" in host.refusal("p__untyped", **sent)
+    sent = {"force": None, "n": "5", "x": "many"}
+    assert forwarded(host, "p__untyped", **sent) == sent
+
+
+def test_a_mended_property_opens_no_way_round_a_rule(wicket):
+    host = wicket.host()
+    assert "Invalid arguments" in host.refusal("p__bare", force="yes")
+    assert wicket.json("explain", "--persona", "admin", "p__bare", '{"n": "99"}')["decision"] == "approve"

@@ -54,7 +54,8 @@ WITHHELD = [
     tool("deep", inputSchema=nested(110)),
 ]
 LOOSE = tool("loose", inputSchema=having(n={"maximum": 5}, **{key: schema for key, (schema, _) in UNUSABLE.items()}))
-SERVED = [*MENDED, LOOSE, tool("good_output", outputSchema=GOOD_OUTPUT)]
+RULED = tool("ruled", inputSchema=having(force={"default": False}, page={"default": 1}))
+SERVED = [*MENDED, LOOSE, RULED, tool("good_output", outputSchema=GOOD_OUTPUT)]
 NAMES = {*(f"p__{item['name']}" for item in SERVED), "p__plain", "note://a", "b", "note://t/{x}"}
 
 
@@ -72,7 +73,10 @@ def wicket(module_wicket):
         ],
         resourceTemplates=[{"uriTemplate": "note://t/{x}", "title": 1}],
     )
-    module_wicket.warnings = module_wicket.configure({"p": puppet}).run("lock", "--yes").stderr
+    rules = [{"tools": ["ruled"], "when": "has(args.force) && args.force", "then": "deny"}]
+    module_wicket.warnings = (
+        module_wicket.configure({"p": {**puppet.entry, "rules": rules}}).run("lock", "--yes").stderr
+    )
     return module_wicket.start()
 
 
@@ -169,3 +173,11 @@ def test_calls_go_on_after_a_default_changes(wicket):
     wicket.p.change_tool("loose", inputSchema=LOOSE["inputSchema"] | {"default": {"n": 1}})
     assert wicket.host("other").text("p__loose", n=1)
     assert wicket.status_of("p")["drift"] == ["tool loose changed its wording"]
+
+
+def test_a_changed_default_that_a_rule_depends_on_awaits_review(wicket):
+    wicket.p.change_tool("ruled", inputSchema=having(force={"default": False}, page={"default": 2}))
+    assert wicket.host("reader").text("p__ruled")
+    wicket.p.change_tool("ruled", inputSchema=having(force={"default": True}, page={"default": 2}))
+    assert "review" in wicket.host("writer").refusal("p__ruled")
+    assert "tool ruled changed a default that a rule depends on" in wicket.status_of("p")["drift"]

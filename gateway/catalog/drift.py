@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 from gateway.catalog.schemas import NAMING
 from gateway.config.servers import Server
 from gateway.protocol.offer import KINDS, Definition, Kind, Offer
-from gateway.protocol.rawjson import encode_canonically
+from gateway.protocol.rawjson import encode_canonically, members
 
 _PROSE = frozenset({"title", "description", "icons", "default", "example", "examples", "$comment"})
 # Their keys are not keywords, whatever they are called.
@@ -29,6 +29,8 @@ class Change:
     name: str = ""
     # False for the skills of a server that was locked before skills were.
     is_covered: bool = True
+    # Of a tool: the arguments whose default changed. None stands for a default that may be any argument's.
+    defaults: frozenset[str | None] = frozenset()
 
     @property
     def is_drift(self) -> bool:
@@ -38,6 +40,8 @@ class Change:
     def __str__(self) -> str:
         if self.kind is None:
             return f"version is {self.name}" if self.what == "version" else "instructions changed"
+        if self.defaults and self.what == "contract":
+            return f"tool {self.name} changed a default that a rule depends on"
         said = {
             "added": "was added",
             "prose": "changed its wording",
@@ -63,7 +67,7 @@ def compare(locked: Offer, live: Offer) -> Iterator[Change]:
                 if not _is_same(before[name], after[name], apart_from=_PROSE):
                     yield Change("contract", kind, name)
                 elif not _is_same(before[name], after[name]):
-                    yield Change("prose", kind, name)
+                    yield Change("prose", kind, name, defaults=_changed_defaults(before[name], after[name]))
 
 
 def version_objection(settings: Server, locked: str | None, live: str) -> str | None:
@@ -83,6 +87,18 @@ def _is_within(version: str, allowed: str) -> bool:
         return SpecifierSet(allowed).contains(Version(version), prereleases=True)
     except InvalidVersion:
         return False
+
+
+def _changed_defaults(before: Definition, after: Definition) -> frozenset[str | None]:
+    """For two definitions that differ in nothing but wording."""
+
+    def by_argument(definition: Definition) -> dict[str | None, Any]:
+        schema = members(definition.get("inputSchema"))
+        return dict([*members(schema.pop("properties", None)).items(), (None, schema)])
+
+    was, now = by_argument(before), by_argument(after)
+    wording = _PROSE - {"default"}
+    return frozenset(name for name in was if not _is_same(members(was[name]), members(now.get(name)), wording))
 
 
 def _is_same(before: Definition, after: Definition, apart_from: frozenset[str] = frozenset()) -> bool:

@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from gateway.catalog.schemas import compiled, subschemas, target_of
+from gateway.catalog.schemas import TYPES, compiled, subschemas, target_of
 from gateway.protocol.from_host import nests_too_deeply
 from gateway.protocol.offer import Definition
 from gateway.protocol.rawjson import Object, encode, members, value_of
@@ -138,10 +138,13 @@ def _properties(properties: Any) -> Object | None:
         if properties:
             raise _Unclear("the `properties` of its `inputSchema` are not an object")
         return None
-    return {
-        name: item if isinstance(item, dict) else {"not": {}} if item is False else {}
-        for name, item in properties.items()
-    }
+    return {name: _property(item) for name, item in properties.items()}
+
+
+def _property(schema: Any) -> Object:
+    if isinstance(schema, str) and schema in TYPES:
+        return {"type": TYPES[schema]}
+    return schema if isinstance(schema, dict) else {"not": {}} if schema is False else {}
 
 
 def _required(names: Any) -> list[str] | None:

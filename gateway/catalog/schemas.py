@@ -24,6 +24,19 @@ _LEANS_ON = {
     "items": {"prefixItems"},
 }
 
+# JSON Schema's types, by the names that programming languages give them.
+TYPES: Final = {
+    **{name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")},
+    "str": "string",
+    "int": "integer",
+    "long": "integer",
+    "float": "number",
+    "double": "number",
+    "bool": "boolean",
+    "list": "array",
+    "dict": "object",
+}
+
 
 def compiled(schema: Any) -> jsonschema_rs.Validator | None:
     try:
@@ -46,6 +59,18 @@ def enforceable(schema: Object) -> tuple[jsonschema_rs.Validator, list[str]]:
         if validator := compiled(pruning.root):
             return validator, pruning.ignored
     return jsonschema_rs.validator_for({}), ["all of it"]
+
+
+def respelled(schema: Object) -> Object | None:
+    """A copy with `integer` for `int` and the like, or None if it has no such type."""
+    copy: Object = decode(encode(schema))
+    is_changed = False
+    for _, item in subschemas(copy):
+        written = item.get("type", [])
+        names = written if isinstance(written, list) else [written]
+        if (meant := [TYPES.get(str(name).lower(), name) for name in names]) != names:
+            item["type"], is_changed = meant, True
+    return copy if is_changed else None
 
 
 def subschemas(schema: Any, at: Location = ()) -> Iterator[tuple[Location, Object]]:

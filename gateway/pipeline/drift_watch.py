@@ -1,6 +1,7 @@
 """Comparing each connection's offer with the lock: what may be used, what is reported, what is followed live."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import msgspec
 
@@ -39,7 +40,7 @@ class DriftWatch:
         """An offer that is not fresh was listed earlier, so it says nothing of what the server is now."""
         server, settings, in_force = slot.key.server, slot.upstream.settings, self._in_force
         offer, locked = in_force.portable.for_lock(offer), in_force.lock.servers[server]
-        changes = list(compare(locked, offer))
+        changes = self._changes(server, locked, offer)
         self._report(slot, offer, changes, is_fresh)
         withheld = version_objection(settings, locked.version, offer.version)
         if settings.on_drift == "accept" and not withheld:
@@ -59,11 +60,19 @@ class DriftWatch:
             return Verdict("it is no longer configured")
         offer = self._in_force.portable.for_lock(offer)
         withheld = version_objection(slot.upstream.settings, locked.version, offer.version)
-        return _verdict(withheld, list(compare(locked, offer)), self._in_force.portable)
+        return _verdict(withheld, self._changes(slot.key.server, locked, offer), self._in_force.portable)
 
     def forget_connections(self) -> None:
         """What they showed was against another lock."""
         self._shown = {}
+
+    def _changes(self, server: str, locked: Offer, offer: Offer) -> list[Change]:
+        """A rule cannot see the default of an argument that a call leaves out, so such a default is no mere wording."""
+        is_read = self._in_force.policy.has_rule_that_reads
+        return [
+            replace(change, what="contract") if is_read(server, change.name, change.defaults) else change
+            for change in compare(locked, offer)
+        ]
 
     def _differences(self, server: str) -> list[Difference]:
         shown = (item for slot, items in self._shown.get(server, {}).items() if slot.connection for item in items)

@@ -1,6 +1,6 @@
 """The one decision: a pure function of the configuration, the catalogue, a persona and a request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal
@@ -111,7 +111,7 @@ class Policy:
         self, caller: Caller, entry: Entry, sent: Object, raw: object
     ) -> tuple[Decision, Arguments | None]:
         """The decision on a host's call and, if its arguments had to be converted, those that were judged."""
-        if entry.checks_args and not self.config.ignore_args:
+        if entry.checks_args and sent.keys().isdisjoint(self.config.ignore_args):
             # Valid arguments, which most are, go through the schema once.
             decision = self.decide_call(caller, entry, sent)
             if decision.effect != "deny" or decision.location != ("schema",):
@@ -173,6 +173,12 @@ class Policy:
             conditions = self._conditions[persona, entry] = rules_for(self.config, persona, entry), held
         return conditions
 
+    def has_rule_that_reads(self, server: str, tool: str, arguments: Collection[str | None]) -> bool:
+        if not arguments or (entry := self.tool_of(server, tool)) is None:
+            return False
+        rules = [rule for persona in self.users_of(entry) for rule in self.conditions_on(persona, entry)[0]]
+        return any(reads(rules, argument) for argument in arguments)
+
     def decide_server(self, persona: str, server: str) -> Decision:
         return self._best(persona, lambda one: self._server_objection(one, server))
 
@@ -219,8 +225,14 @@ class Policy:
     def apply_conditions(self, caller: Caller, entry: Entry, arguments: Object) -> Decision:
         """For a caller of one persona, which may use the tool."""
         decision, check = self._by_conditions(caller, entry, arguments), self.check_for(entry)
-        if not check.ignored:
+        if not check.ignored and entry.mended.definition.get("inputSchema") is entry.definition.get("inputSchema"):
             return decision
+        rules = self.conditions_on(caller.persona, entry)[0]
+        # A server that writes `type: bool` may well take "yes" for true, which a rule would miss.
+        if rules and (meant := check.with_types_respelled):
+            typed = converted(meant.validator, Arguments(arguments, arguments), drops_null=True)
+            if wrong := meant.objection(typed.values, partial(reads, rules)):
+                return Decision("deny", ("schema",), f"Invalid arguments: {wrong}. Nothing was run.")
         # Without its type, "true" may be text or a boolean to the server, so the stricter reading counts.
         read = arguments | with_text_read(check.not_plain_text(arguments))
         return max(decision, self._by_conditions(caller, entry, read), key=_severity)

@@ -7,7 +7,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from gateway.catalog.schemas import enforceable, subschemas
+from gateway.catalog.schemas import enforceable, respelled, subschemas
 from gateway.config.problems import dotted
 from gateway.protocol.rawjson import Object, dig, members
 
@@ -30,6 +30,11 @@ class ArgumentCheck:
             if "properties" not in at
             for name in members(schema.get("properties"))
         }
+
+    @cached_property
+    def with_types_respelled(self) -> "ArgumentCheck | None":
+        """The check that its author meant, if the schema has a type such as `int`."""
+        return ArgumentCheck(meant) if (meant := respelled(self._schema)) else None
 
     def objection(self, arguments: Any, only: Callable[[str | None], bool] | None = None) -> str | None:
         """`only` chooses the arguments whose values matter. It is given None for a fault of the whole."""
