@@ -289,7 +289,7 @@ def test_revoking_while_postgresql_is_down_still_ends_the_key_and_the_identity(w
     try:
         done = wicket.run("revoke", "writer", status=1)
         assert "Could not" in done.stderr and "Their key is removed" in done.stderr and "Cannot tell" in done.stderr
-        eventually(lambda: not is_admitted(wicket, "writer"))
+        eventually(lambda: status_with(wicket, key_of("writer")) == 401)
         wicket.config["callers"]["writer"]["key"] = key_of("second")
         reloaded(wicket)
         assert wicket.host("second").text("p__echo")

@@ -12,6 +12,9 @@ from tests.support.gateway import Gateway, eventually
 from tests.support.hosts import text_of
 from tests.support.servers import program
 
+# The first test also installs every server, which takes minutes with an empty package cache.
+pytestmark = pytest.mark.timeout(600)
+
 # Each sandbox has a loopback of its own, on which nothing listens.
 NOWHERE = "http://127.0.0.1:18931"
 KEY = "a-dummy-key-0123456789"
