@@ -3,6 +3,7 @@
 import os
 import signal
 
+import psutil
 import pytest
 
 from tests.support.gateway import eventually, reloaded
@@ -142,7 +143,11 @@ def test_a_writer_is_told_after_the_gateway_restarts(wicket, ending):
 def test_a_real_servers_session_setting_is_not_lost_silently(wicket):
     host = wicket.serve({"all": node_server("server-everything")}).host(revision=SESSION)
     assert "Started" in host.text("all__toggle-subscriber-updates")
+    (first,) = psutil.Process(wicket.process.pid).children()
     wicket.config["servers"]["all"]["env"] = {"MODE": "new"}
     reloaded(wicket)
     again = host.text("all__toggle-subscriber-updates")
     assert "Started" in again and NOTE in again
+    # Its timer keeps the first process alive once its input is closed, and the stop comes while it is being ended.
+    wicket.stop()
+    eventually(lambda: not first.is_running() or first.status() == psutil.STATUS_ZOMBIE)

@@ -114,6 +114,17 @@ async def start_process(launch: Launch) -> Process:
 
 async def end_process_tree(process: Process) -> None:
     """Closes its input, then signals whatever is left."""
+    try:
+        await _end_gently(process)
+    except anyio.get_cancelled_exc_class():
+        # The gateway is stopping, and nothing would come back for this process.
+        if sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        raise
+
+
+async def _end_gently(process: Process) -> None:
     with anyio.move_on_after(_EXIT_SECONDS), suppress(OSError, anyio.BrokenResourceError):
         if process.stdin:
             await process.stdin.aclose()
