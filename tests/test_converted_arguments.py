@@ -29,6 +29,8 @@ SCHEMA = {
 MIRRORED = {"type": "object", "properties": {"n": {"type": "integer", "x-mcp-header": "N"}}}
 UNTYPED = {"type": "object", "properties": {"force": {"type": "bool"}, "n": {"type": "int"}, "x": {"type": "int"}}}
 BARE = {"type": "object", "properties": {"force": "boolean", "n": "how many"}}
+CAPITALISED = {"type": "object", "properties": {"force": "Boolean"}}
+TOPLESS = {"properties": {"branch": {"type": ["string", "null"]}}}
 HOOK = """
 from gateway.hooks import Denied, Hook
 
@@ -47,6 +49,8 @@ def wicket(request, tmp_path_factory):
         tool("mirror", inputSchema=MIRRORED),
         tool("untyped", inputSchema=UNTYPED),
         tool("bare", inputSchema=BARE),
+        tool("capitalised", inputSchema=CAPITALISED),
+        tool("topless", inputSchema=TOPLESS),
     ]
     server = {
         **wicket.puppet(transport="json", tools=tools).entry,
@@ -55,6 +59,7 @@ def wicket(request, tmp_path_factory):
         "rules": [
             {"when": "has(args.force) && args.force == true", "then": "deny", "reason": "No force."},
             {"when": "has(args.n) && args.n == 99", "then": "approve"},
+            {"tools": ["topless"], "when": "has(args.branch) && args.branch.startsWith('main')", "then": "deny"},
         ],
     }
     (wicket.folder / "unlucky.py").write_text(HOOK)
@@ -62,7 +67,6 @@ def wicket(request, tmp_path_factory):
         {"p": server},
         personas={"seeker": {"catalog": "search"}},
         hooks=[{"use": "unlucky:Thirteen"}],
-        approvals={"wait": "10ms"},
         ignore_args=request.param,
         approvals={"wait": "10ms"},
         tests=[{"persona": "admin", "tool": "p__typed", "args": {"force": "True", "x": None}, "expect": "deny"}],
@@ -177,3 +181,13 @@ def test_a_mended_property_opens_no_way_round_a_rule(wicket):
     host = wicket.host()
     assert "Invalid arguments" in host.refusal("p__bare", force="yes")
     assert wicket.json("explain", "--persona", "admin", "p__bare", '{"n": "99"}')["decision"] == "approve"
+
+
+def test_a_bare_type_holds_in_any_case(wicket):
+    assert "Invalid arguments" in wicket.host().refusal("p__capitalised", force="yes")
+
+
+def test_text_stays_text_where_no_property_was_mended(wicket):
+    host = wicket.host()
+    assert forwarded(host, "p__topless", branch="2024") == {"branch": "2024"}
+    assert "a rule forbids" in host.refusal("p__topless", branch="main")

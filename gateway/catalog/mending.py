@@ -142,8 +142,8 @@ def _properties(properties: Any) -> Object | None:
 
 
 def _property(schema: Any) -> Object:
-    if isinstance(schema, str) and schema in TYPES:
-        return {"type": TYPES[schema]}
+    if isinstance(schema, str) and schema.lower() in TYPES:
+        return {"type": TYPES[schema.lower()]}
     return schema if isinstance(schema, dict) else {"not": {}} if schema is False else {}
 
 

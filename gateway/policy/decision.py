@@ -225,7 +225,7 @@ class Policy:
     def apply_conditions(self, caller: Caller, entry: Entry, arguments: Object) -> Decision:
         """For a caller of one persona, which may use the tool."""
         decision, check = self._by_conditions(caller, entry, arguments), self.check_for(entry)
-        if not check.ignored and entry.mended.definition.get("inputSchema") is entry.definition.get("inputSchema"):
+        if not check.ignored and _keeps_its_types(entry):
             return decision
         rules = self.conditions_on(caller.persona, entry)[0]
         # A server that writes `type: bool` may well take "yes" for true, which a rule would miss.
@@ -330,6 +330,15 @@ def _origin(rule: Location) -> str:
 
 def _strictness(decision: Decision) -> tuple[int, bool]:
     return ("allow", "approve", "deny").index(decision.effect), decision.reason is None
+
+
+def _keeps_its_types(entry: Entry) -> bool:
+    """Whether mending left the schema alone, or at least the properties that it declares."""
+    written, mended = entry.definition.get("inputSchema"), entry.mended.definition.get("inputSchema")
+    if mended is written:
+        return True
+    properties = members(written).get("properties")
+    return bool(properties) and members(mended).get("properties") is properties
 
 
 def _severity(decision: Decision) -> tuple[int, int]:
