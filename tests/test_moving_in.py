@@ -633,6 +633,12 @@ def test_a_rule_for_addresses_sees_a_default_and_lets_no_program_in(home):
     assert [server.enabled for server in home.take(".claude.json", entries).values()] == [False, False, True]
 
 
+def test_a_projects_env_file_cannot_change_what_a_rule_for_addresses_matches(home):
+    home.write(CLAUDE, {"deniedMcpServers": [{"serverUrl": f"${{DENIED_ADDRESS:-{URL}}}"}]})
+    home.write(".env", "DENIED_ADDRESS=https://elsewhere.example.com\n")
+    assert not home.take(".claude.json", servers(a={"url": URL}))["a"].enabled
+
+
 def test_a_denial_that_is_there_by_its_plain_name_raises_no_alarm(home):
     home.write("gateway/wicket.yaml", {"servers": {"a": {"url": URL, "deny": ["drop_all"]}}})
     for denied, is_wider in (("drop_all", False), ("drop_one", True)):

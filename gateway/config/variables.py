@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gateway.config.env_file import env_file_in
+from gateway.config.env_file import EnvFile, env_file_in
 from gateway.config.problems import Location, Problem
 
 FROM_A_FILE = "file:"
@@ -36,11 +36,11 @@ def pieces(value: str) -> Iterator[tuple[str, str | None]]:
 
 
 class Expander:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, *, with_env_file: bool = True) -> None:
         self.problems: list[Problem] = []
         # What was filled in, with the name of its variable; a file's content counts as a secret.
         self.filled: list[tuple[str, str]] = []
-        self.env_file = env_file_in(directory)
+        self.env_file = env_file_in(directory) if with_env_file else EnvFile(directory / ".env", {})
         self.files = [self.env_file.path]
         self._directory = directory
 

@@ -81,7 +81,9 @@ def _is_named(entry: Entry, rule: Any) -> bool:
     if pattern := dig(rule, "serverUrl"):
         if "url" not in fields:
             return False
-        url, pattern = (Expander(entry.file.parent).expand(str(text)).lower() for text in (fields["url"], pattern))
+        # The host reads no `.env`, so a project's must not decide what a rule matches.
+        expand = Expander(entry.file.parent, with_env_file=False).expand
+        url, pattern = (expand(str(text)).lower() for text in (fields["url"], pattern))
         # A pattern with no path covers every path.
         return fnmatchcase(url, pattern) or (pattern.count("/") == 2 and fnmatchcase(url, f"{pattern}/*"))
     if command := dig(rule, "serverCommand"):
